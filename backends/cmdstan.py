@@ -9,12 +9,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
 from sbcray.backends import cmdstan_build
 from sbcray.backends.fits import copies_adjacent, nuts_fit, true_density
-from sbcray.backends.mcmc import CHAINS_ONLY, Budget, without_none
+from sbcray.backends.mcmc import CHAINS_ONLY, Budget
 from sbcray.backends.stan_backend import STAN_STATS, StanBackend
 from sbcray.backends.stan_data import stan_json
 from sbcray.errors import SBCError
@@ -34,6 +35,7 @@ _CHATTER = re.compile(
     r"|[-\d. e+]+|.* seconds \(.*|)\n"
 )
 _DIGITS = 17  # every float64 exactly; CmdStan's default rounds, which makes false ties
+_EARLY_WINDOWS = {"adapt_init_phase": 10, "adapt_metric_window": 10}
 _OURS = {"self", "data", "sig_figs", "algorithm", "show_progress", "force_one_process_per_chain"}
 
 
@@ -116,23 +118,31 @@ class CmdStan(StanBackend):
             return fit
 
     def _nuts(self, budget: Budget, arguments: dict[str, Any]) -> Fit:
-        common = {"adapt_delta": self.target_accept, "max_treedepth": self.max_treedepth}
-        fit = self._model.sample(
-            chains=budget.chains,
-            iter_warmup=budget.warmup,
-            iter_sampling=budget.draws,
-            parallel_chains=self.threads,
-            force_one_process_per_chain=self.threads > 1,
-            show_progress=False,
-            **{"refresh": budget.warmup + budget.draws, "adapt_engaged": budget.warmup > 0}
-            | without_none(common)
-            | arguments,
-        )
-        columns = fit.method_variables()
-        stats = {ours: columns[theirs].T for ours, theirs in STAN_STATS.items()}
-        draws = {
-            k: v.reshape(*stats["lp"].shape, *v.shape[1:]) for k, v in fit.stan_variables().items()
-        }
+        import cmdstanpy
+        import stanio
+
+        settings = {
+            "adapt_engaged": budget.warmup > 0,
+            "adapt_delta": self.target_accept,
+            "max_treedepth": self.max_treedepth,
+            "refresh": budget.warmup + budget.draws,
+        } | (_EARLY_WINDOWS if self.hurries(budget) else {})
+        # cmdstanpy's own fit would go through every file four times.
+        with mock.patch.object(cmdstanpy.CmdStanMCMC, "from_files", dict):
+            files = self._model.sample(
+                chains=budget.chains,
+                iter_warmup=budget.warmup,
+                iter_sampling=budget.draws,
+                parallel_chains=self.threads,
+                force_one_process_per_chain=self.threads > 1,
+                show_progress=False,
+                **settings | arguments,
+            )
+        header, rows = stanio.read_csv(files["csv_files"])
+        rows = rows.reshape(budget.chains, -1, rows.shape[-1])  # one draw has no axis
+        columns = stanio.stan_variables(stanio.parse_header(header), rows)
+        draws = {name: values for name, values in columns.items() if not name.endswith("__")}
+        stats = {ours: columns[theirs] for ours, theirs in STAN_STATS.items()}
         return nuts_fit(draws, stats, self.max_treedepth or 10)
 
     def _approximation(self, budget: Budget, arguments: dict[str, Any]) -> Fit:

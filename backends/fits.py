@@ -36,6 +36,17 @@ def copies_adjacent(draws: Array) -> Array:
     return np.argsort(first[group], kind="stable")
 
 
+def true_point(parameters: list[str], truth: Values, fit: Fit) -> Values | None:
+    """The truth of these parameters, if it has every one in the fit's shape."""
+    # Stan's output leaves out an array of size 0, so a truth may too.
+    point = {name: np.asarray(truth.get(name, ())) for name in parameters}
+    whole = all(
+        value.shape == fit.draws[name].shape[2:] if name in fit.draws else not value.size
+        for name, value in point.items()
+    )
+    return point if point and whole else None
+
+
 def true_density(point: Values, fit: Fit, density: Callable[[Values], float]) -> float:
     """The log density at the true parameters; minus infinity if they are outside the support.
 

@@ -23,7 +23,7 @@ class Budget:
 
 # About 200 effective draws give all the power that ranks have, so the first is short. The study
 # moves on to the next while a ranked quantity has not converged.
-AUTOMATIC = Budget(2, 300, 500), Budget(4, 500, 750), Budget(4, 1000, 2000)
+AUTOMATIC = Budget(2, 200, 400), Budget(4, 200, 600), Budget(4, 1000, 2000)
 
 NUTS_ONLY = ("target_accept", "max_treedepth")
 CHAINS_ONLY = ("chains", "warmup", *NUTS_ONLY)

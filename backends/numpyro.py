@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from sbcray.backends.fits import nuts_fit, true_density
+from sbcray.backends.fits import nuts_fit, true_density, true_point
 from sbcray.backends.mcmc import MCMC, Budget, without_none
 from sbcray.backends.numpyro_model import (
     LIBRARIES,
@@ -80,11 +80,9 @@ class NumPyro(MCMC):
         return nuts_fit(ordered, stats, self.max_treedepth or 10)
 
     def log_density(self, data: Values, truth: Values, fit: Fit) -> tuple[float, Array] | None:
-        if not all(
-            k in truth and np.shape(truth[k]) == fit.draws[k].shape[2:] for k in self._latent
-        ):
+        if (point := true_point(self._latent, truth, fit)) is None:
             return None
-        point = {name: np.asarray(truth[name], float) for name in self._latent}
+        point = {name: value.astype(float) for name, value in point.items()}
         with in_double_precision():
             density = true_density(point, fit, lambda at: float(self._density(*_split(data), at)))
         return density, fit.sample_stats["lp"]

@@ -1,12 +1,13 @@
 """PyMC models, compiled once per worker."""
 
+import threading
 from typing import Any
 
 import numpy as np
 
 from sbcray.backends import pymc_samplers
 from sbcray.backends.bambi_model import is_bambi
-from sbcray.backends.fits import nuts_fit, true_density
+from sbcray.backends.fits import nuts_fit, true_density, true_point
 from sbcray.backends.mcmc import CHAINS_ONLY, MCMC, NUTS_ONLY, Budget
 from sbcray.backends.pymc_data import DataSlots
 from sbcray.backends.pymc_model import LIBRARIES, Snapshot, require_model
@@ -25,6 +26,9 @@ _SAMPLERS: dict[str, type[pymc_samplers.Sampler]] = {
 }
 _UNUSED = {"nutpie": (), "pymc": (), "advi": CHAINS_ONLY, "smc": ("warmup", *NUTS_ONLY)}
 _LIBRARY_BUDGETS = {"nutpie": Budget(6, 400, 1000), "smc": Budget(2, 0, 2000)}
+
+# The model that was compiled last, for the next run. It holds a fit's data, so threads share none.
+_last = threading.local()
 
 
 class PyMC(MCMC):
@@ -71,6 +75,14 @@ class PyMC(MCMC):
         return self.snapshot.parameters
 
     def setup(self) -> None:
+        key = self.fingerprint(), self.threads
+        if getattr(_last, "key", None) != key:
+            self._compile()
+            _last.key, _last.compiled = key, (self._slots, self._space, self._samplers)
+        self._slots, self._space, self._samplers = _last.compiled
+        self._slots.forget()
+
+    def _compile(self) -> None:
         model = self.snapshot.open()
         self._slots = DataSlots(model)
         self._space = Space(model, compiled=self.method != "nutpie")
@@ -102,10 +114,9 @@ class PyMC(MCMC):
         return Fit(draws, sample_stats=stats, independent=self.method == "advi", coords=coords)
 
     def log_density(self, data: Values, truth: Values, fit: Fit) -> tuple[float, Array] | None:
-        names = self.parameters()
-        if not all(k in truth and np.shape(truth[k]) == fit.draws[k].shape[2:] for k in names):
+        if (point := true_point(self.parameters(), truth, fit)) is None:
             return None
-        space, point = self._space, {name: truth[name] for name in names}
+        space = self._space
         density = true_density(point, fit, lambda point: space.density(space.unconstrained(point)))
         return density, fit.sample_stats["lp"]
 

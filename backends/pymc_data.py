@@ -26,6 +26,10 @@ class DataSlots:
             own_name = [observed.name] if observed.name in self._slots else []
             self._needed[observed.name] = [*own_name, *(data.name for data in read)]
         self._placeholders = {slot: slot.get_value() for slot in self._slots.values()}
+        self.forget()
+
+    def forget(self) -> None:
+        """Start a new study, whose fixed items may be other ones."""
         self._unused: Values = {}
 
     def completed(self, data: Values) -> Values:

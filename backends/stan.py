@@ -9,6 +9,7 @@ from sbcray.backends.fits import nuts_fit, true_density
 from sbcray.backends.mcmc import Budget
 from sbcray.backends.stan_backend import STAN_STATS, StanBackend
 from sbcray.backends.stanli_engine import Engine
+from sbcray.backends.stanli_scout import scouted
 from sbcray.execution.output import native_output
 from sbcray.interfaces import Fit
 from sbcray.values import Array, Values
@@ -37,17 +38,18 @@ class Stan(StanBackend):
         inits, depth = self.initial_values(data), self.max_treedepth or 10
         with native_output() as output:
             self._model = model = self.engine.bound(data, seed)
+            settings = {
+                "chains": budget.chains,
+                "delta": self.target_accept or 0.8,
+                "max_depth": depth,
+                "inits": None if inits is None else _start(model, inits),
+                "parallel_chains": self.threads,
+                "refresh": 0,
+            }
+            if self.hurries(budget) and model.n_unconstrained:
+                settings |= scouted(model, self.parameters(), seed, **settings)
             fit = model.sample(
-                chains=budget.chains,
-                warmup=budget.warmup,
-                samples=budget.draws,
-                seed=seed,
-                delta=self.target_accept or 0.8,
-                max_depth=depth,
-                inits=None if inits is None else _start(model, inits),
-                parallel_chains=self.threads,
-                refresh=0,
-                **self.options,
+                warmup=budget.warmup, samples=budget.draws, seed=seed, **settings, **self.options
             )
         stats = {
             ours: fit[theirs].reshape(budget.chains, -1) for ours, theirs in STAN_STATS.items()

@@ -4,9 +4,8 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from sbcray.backends.mcmc import MCMC
+from sbcray.backends.fits import true_point
+from sbcray.backends.mcmc import MCMC, Budget
 from sbcray.backends.stan_program import StanProgram, StanSource
 from sbcray.errors import SBCError
 from sbcray.fingerprint import fingerprint
@@ -48,22 +47,19 @@ class StanBackend(MCMC):
     def parameters(self) -> list[str]:
         return self.program.declared("parameters")
 
+    def hurries(self, budget: Budget) -> bool:
+        """Whether to leave the unit metric early.
+
+        Stan keeps it for a hundred iterations, and where scales differ their deep trees cost as
+        much as the rest of a short fit. The last budget, and a user's own settings, get Stan as it
+        comes.
+        """
+        return budget in self.budgets[:-1] and not self.options
+
     def true_parameters(self, truth: Values, fit: Fit) -> Values | None:
         """The truth of the parameters block, if it fixes the point that the sampler would be at.
 
         A unit vector does not: Stan gives it a hidden length, on which the density depends.
         """
-        names = self.parameters()
-        # Stan's output leaves out an array of size 0, so a truth may too.
-        point = {name: truth.get(name, np.empty(0)) for name in names}
-        whole = all(
-            np.shape(point[name]) == fit.draws[name].shape[2:]
-            if name in fit.draws
-            else not np.size(point[name])
-            for name in names
-        )
-        return (
-            point
-            if names and whole and "unit_vector" not in self.program.blocks["parameters"]
-            else None
-        )
+        hidden = "unit_vector" in self.program.blocks.get("parameters", "")
+        return None if hidden else true_point(self.parameters(), truth, fit)

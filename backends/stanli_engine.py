@@ -7,7 +7,7 @@ import numpy as np
 from sbcray.backends.stan_data import stan_json
 from sbcray.backends.stan_program import StanProgram
 from sbcray.errors import SBCError
-from sbcray.values import Values
+from sbcray.values import Array, Values
 
 _USE_CMDSTAN = (
     "\nThe embedded Stan cannot run this program. Use sbcray.backends.CmdStan, which can."
@@ -72,7 +72,11 @@ class Engine:
         self._checked = sizes
 
 
-def run_once(model: Any, seed: int) -> Values:
-    """The generated quantities of a program that has no parameters."""
-    fit = model.sample(chains=1, warmup=0, samples=1, seed=seed, refresh=0)
+def run_once(model: Any, seed: int, position: Array | None = None) -> Values:
+    """All that a program outputs at an unconstrained position, or with no parameters.
+
+    stanli has no call for this, but a chain whose steps are too small to move gives it.
+    """
+    frozen = {"step_size": 1e-200, "adapt_engaged": False, "max_depth": 1, "inits": position}
+    fit = model.sample(chains=1, warmup=0, samples=1, seed=seed, refresh=0, **frozen)
     return {name: fit[name][0] for name in fit.variables}

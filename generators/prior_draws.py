@@ -12,7 +12,7 @@ from sbcray.backends import Stan, pymc_model
 from sbcray.backends.bambi_model import check_design, is_bambi
 from sbcray.errors import SBCError, quoted
 from sbcray.fingerprint import fingerprint
-from sbcray.generators.priors import PyMCPrior, StanPrior
+from sbcray.generators.priors import Prior, PyMCPrior, StanPrior
 from sbcray.interfaces import Coords, Generator, Remembered, Simulation
 from sbcray.levels import Levels
 from sbcray.values import NUMBERS_TEXT_TIMES, Values, copied, named_values
@@ -68,7 +68,7 @@ class PriorDraws(Generator):
 
     def prepare(self) -> None:
         is_stan = isinstance(self.prior, Stan)
-        self._prior = StanPrior(self.prior, self.data) if is_stan else PyMCPrior(self.prior)
+        self._prior: Prior = StanPrior(self.prior, self.data) if is_stan else PyMCPrior(self.prior)
         self.prior, self.by_id = None, self._prior.truths is not None
 
     def fingerprint(self) -> str:

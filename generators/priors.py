@@ -1,12 +1,13 @@
 """A Stan, PyMC or Bambi model's prior as a source of truths."""
 
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from sbcray.backends import PyMC, Stan
 from sbcray.backends.mcmc import library_seed
 from sbcray.backends.pymc_model import Snapshot
+from sbcray.backends.stanli_engine import run_once
 from sbcray.errors import SBCError
 from sbcray.fingerprint import fingerprint
 from sbcray.generators.pymc_forward import Forward, NotThePriorError, prior_alone
@@ -17,6 +18,26 @@ from sbcray.values import Values
 
 _TARGET_ACCEPT = 0.95
 _MOST_PROBED = 200
+
+
+class Prior(Protocol):
+    """What `PriorDraws` needs of a model. `truths` is None where they are drawn directly."""
+
+    fingerprint: str
+    text: str
+    coords: Coords
+    levels: Levels
+    truths: SampledTruths | None
+
+    def setup(self) -> None: ...
+
+    def responses(self) -> list[str]: ...
+
+    def draw(self, rng: np.random.Generator) -> tuple[Values, Values]:
+        """A truth, and data from the model's likelihood if it can simulate them."""
+
+    def given(self, truth: Values, data: Values, rng: np.random.Generator) -> Values:
+        """The truth as it stands beside data that were simulated elsewhere."""
 
 
 class StanPrior:
@@ -50,11 +71,8 @@ class StanPrior:
             return truth
         parameters = {name: truth.get(name, np.empty(0)) for name in self._backend.parameters()}
         model = self._backend.engine.bound(self._data | data, seed := library_seed(rng))
-        return (
-            truth
-            | _outputs_at(model, model.unconstrain(parameters), seed)
-            | {k: truth[k] for k in parameters if k in truth}
-        )
+        outputs = run_once(model, seed, model.unconstrain(parameters))
+        return truth | {name: value for name, value in outputs.items() if name not in parameters}
 
     def _refuse_improper(self) -> None:
         """Look for an axis along which the prior is flat. Other faults show as non-convergence."""
@@ -75,21 +93,12 @@ class StanPrior:
             rise = density(60 * step) - density(30 * step)
             # A flat prior on a positive parameter rises with the Jacobian of its log.
             if np.isclose(rise, [0, 30], atol=1e-6).any():
-                before, after = (_outputs_at(model, x, 1) for x in (origin, step / 10))
+                before, after = (run_once(model, 1, x) for x in (origin, step / 10))
                 name = next(k for k in before if not np.allclose(before[k], after[k]))
                 raise SBCError(
                     f'The prior of "{name}" is improper, so no truth can be drawn from it. '
                     "Give it a proper prior, outside the part that the data switch off."
                 )
-
-
-def _outputs_at(model: Any, position: Any, seed: int) -> Values:
-    """stanli has no call for this, but a chain whose steps are too small to move gives it."""
-    frozen = {"step_size": 1e-200, "adapt_engaged": False, "max_depth": 1}
-    fit = model.sample(
-        chains=1, warmup=0, samples=1, inits=position, seed=seed, refresh=0, **frozen
-    )
-    return {name: fit[name][0] for name in fit.variables}
 
 
 class PyMCPrior:

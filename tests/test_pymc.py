@@ -130,7 +130,7 @@ def test_a_model_checks_itself_on_ray_with_one_compile_and_is_left_as_it_was():
     assert list(results.fit(0).data) == ["centres", "y", "counts"]
     assert prepared(PriorPredictive(model)).fingerprint() == expected
     assert pickle.dumps([d.get_value() for d in model.data_vars]) == before[1]
-    assert results.fit(0).to_arviz()["posterior"]["z"].sel(z_dim_0="ann").shape == (2, 500)
+    assert results.fit(0).to_arviz()["posterior"]["z"].sel(z_dim_0="ann").shape == (2, 400)
 
 
 def test_data_of_many_sizes_need_one_compile_and_leave_no_trace(worker):
@@ -141,6 +141,14 @@ def test_data_of_many_sizes_need_one_compile_and_leave_no_trace(worker):
         )
     assert len(worker._samplers) == 1
     assert (draws(worker)["mu"] == first["mu"]).all()
+
+
+def test_the_next_run_compiles_only_what_has_changed(monkeypatch):
+    run(toys.normal, PyMC(normal_model()), 1)
+    monkeypatch.setattr("nutpie.compile_pymc_model", lambda *_, **__: 1 / 0)
+    assert run(toys.normal, PyMC(normal_model()), 1, seed=2).fits["status"][0] == "ok"
+    with pytest.raises(SBCError, match="ZeroDivisionError"):
+        run(toys.normal, PyMC(normal_model(prior_sd=2)), 1)
 
 
 def test_data_as_users_hold_them_give_the_same_draws(worker):

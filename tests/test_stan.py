@@ -241,9 +241,27 @@ def test_inits_may_depend_on_the_data(backend):
     np.testing.assert_allclose(fitted(frozen).fit(0).draws["M"][0, 0], 100 + CENTRES, atol=1e-3)
 
 
+def test_the_short_warm_up_copes_with_far_and_unequal_scales():
+    program = """
+        parameters { vector[3] x; vector[0] none; }
+        model { x ~ normal([500, 0, -3], [100, 1, 0.001]); }
+    """
+    results = run(Datasets([({"x": [500, 0, -3]}, {})] * 5), Stan(program), 5).select("x")
+    sd = np.tile([100, 1, 0.001], 5)
+    # Four standard errors at the ESS of 100 that a fit must reach.
+    assert (abs(results.stats["mean"] - results.stats["truth"]) < 0.4 * sd).all()
+    assert (abs(results.stats["sd"] / sd - 1) < 0.3).all()
+    assert results.fits[["refits", "treedepth_hits"]].sum().tolist() == [0, 0]
+
+
+def test_draws_that_round_onto_their_bound_do_not_fail_a_fit():
+    program = "parameters { real<lower=1> x; } model { target += -1e30 * (x - 1); }"
+    assert run(Datasets([({"x": 1.0}, {})]), Stan(program), 1).fits["status"][0] == "ok"
+
+
 def test_the_automatic_budget_grows_a_bounded_number_of_times():
     easy = fitted(Stan(PROGRAM)).fit(0)
-    assert (easy.draws["mu"].shape, easy.diagnostics["refits"]) == ((2, 500), 0)
+    assert (easy.draws["mu"].shape, easy.diagnostics["refits"]) == ((2, 400), 0)
     ridge = "parameters { real a, b; } model { a ~ normal(0, 1000); b ~ normal(a, 0.01); }"
     hard = run(Datasets([({"a": 0, "b": 0}, {})]), Stan(ridge, max_treedepth=3), 1).fit(0)
     assert (hard.draws["a"].shape, hard.diagnostics["refits"]) == ((4, 2000), 2)
