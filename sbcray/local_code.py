@@ -6,6 +6,7 @@ travels to the workers by value.
 
 import dis
 import importlib.util
+import os
 import site
 import sys
 import sysconfig
@@ -32,11 +33,20 @@ def is_local(module: ModuleType | str | None) -> bool:
 
 @cache
 def _is_local_file(file: str) -> bool:
-    path = Path(file).resolve()
-    installed = {"site-packages", "dist-packages"} & set(path.parts) or any(
-        path.is_relative_to(folder) for folder in _library_folders()
+    if not (file.endswith(".py") or os.path.isdir(file)):
+        return False
+    # Folder by folder: resolving thousands of files would take a tenth of a second.
+    return not _is_installed(
+        os.path.dirname(os.path.realpath(file) if os.path.islink(file) else file)
     )
-    return not installed and (path.suffix == ".py" or path.is_dir())
+
+
+@cache
+def _is_installed(folder: str) -> bool:
+    path = Path(folder).resolve()
+    return bool({"site-packages", "dist-packages"} & set(path.parts)) or any(
+        path.is_relative_to(library) for library in _library_folders()
+    )
 
 
 def local_modules() -> list[ModuleType]:

@@ -281,3 +281,35 @@ def test_a_study_in_a_thread_leaves_ray_usable(scripts):
         run()
     """)
     assert output.split() == ["5", "5"]
+
+
+def test_the_next_run_gets_the_same_workers_unless_they_have_died():
+    def workers():
+        return set(run(toys.normal, Reporting(), 4, workers=1).fits["pid"])
+
+    [first] = workers()
+    assert workers() == {first}
+    psutil.Process(first).kill()
+    assert first not in workers()
+
+
+def test_resting_workers_leave_every_cpu_to_the_user():
+    run(toys.normal, Reporting(), 20, workers=None)
+    ray = sys.modules["ray"]
+    task = ray.remote(num_cpus=ray.cluster_resources()["CPU"])(lambda: "ran")
+    assert ray.get(task.remote(), timeout=60) == "ran"
+
+
+def test_a_worker_that_has_read_the_users_files_serves_no_later_run(scripts):
+    output = scripts.run("""
+        import importlib, pathlib, sbcray
+        from benchmarks.toys import normal
+
+        def fit(data, rng):
+            return {"mu": [importlib.import_module("settings").VALUE]}
+
+        for value in (1, 22):
+            pathlib.Path("settings.py").write_text(f"VALUE = {value}")
+            print(*sbcray.Study(normal, fit).run(1).stats["mean"])
+    """)
+    assert output.split() == ["1.0", "22.0"]

@@ -10,6 +10,10 @@ from sbcray.analysis import dependence
 from sbcray.analysis.ranks import CELL_SCORES, CELLS, UNUSED, cells_of
 from sbcray.values import Array
 
+# What `RankTable.of` reads.
+STATS_COLUMNS = ["sim", "variable", "name", "max_rank", "pit", "truth", "centre", "z_score"]
+SUMMARY_COLUMNS = ["sim", "name", *dependence.SUMMARIES]
+
 
 @dataclass(frozen=True, eq=False)
 class RankTable:
@@ -34,7 +38,7 @@ class RankTable:
 
     @classmethod
     def of(cls, stats: pd.DataFrame, summaries: pd.DataFrame) -> "RankTable":
-        """From one backend's stats, and a table of ``sim, name`` and each data item's summaries."""
+        """From one backend's stats, and the summaries of each simulation's data items."""
         row, sims = pd.factorize(stats["sim"], sort=True)
         column, variables = pd.factorize(stats["variable"])
 

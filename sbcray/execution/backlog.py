@@ -10,7 +10,7 @@ from sbcray.interfaces import Simulation
 from sbcray.values import size_in_bytes
 
 _MOST_SENT_BYTES = 8 * 2**20
-_SHORTEST_BATCH_SECONDS = 0.02
+_SHORTEST_BATCH_SECONDS = 0.03
 _TRIES = 2
 _MOST_LOST_NODES = 5
 
@@ -21,9 +21,15 @@ def batch_seconds(workers: int) -> float:
 
 
 class Backlog:
-    """Lowest ids first. `stored` gives a simulation that the store already holds, or None."""
+    """Lowest ids first. `stored` gives a simulation that the store already holds, or None.
 
-    def __init__(self, sims: Iterable[int], stored: Callable[[int], Simulation | None]) -> None:
+    If the run `may_stop` at any fit, batches start short, since they delay that.
+    """
+
+    def __init__(
+        self, sims: Iterable[int], stored: Callable[[int], Simulation | None], may_stop: bool
+    ) -> None:
+        self._may_stop = may_stop
         self._waiting = sorted(sims)
         self._stored = stored
         self._suspects: set[int] = set()
@@ -44,6 +50,8 @@ class Backlog:
         if self._slowest > max(1, len(self) * each / workers):
             # The others would run dry while a fit that slow held the rest of its batch.
             seconds = _SHORTEST_BATCH_SECONDS
+        elif self._may_stop:
+            seconds = min(seconds, _SHORTEST_BATCH_SECONDS + self._seconds / (16 * workers))
         by_time = int(seconds / each)
         # Batches shrink toward the end, so that all workers finish together.
         count = max(1, min(by_time, len(self) // (2 * workers)))

@@ -18,7 +18,7 @@ from contextlib import contextmanager
 from unittest import mock
 
 import ray
-from ray._private import node, ray_constants, services, worker
+from ray._private import node, ray_constants, services, utils, worker
 
 _ENVIRONMENT = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on every platform, this means loopback only
@@ -59,6 +59,8 @@ def start() -> None:
         # These two serve autoscaling and log streaming, and only slow a local start.
         mock.patch.object(node.Node, "start_monitor"),
         mock.patch.object(node.Node, "start_log_monitor"),
+        # The node's agent then starts without the dashboard's modules, in half the time.
+        mock.patch.object(utils, "get_dashboard_dependency_error", ImportError),
         # Ray would print its own account of each crash, which the results give already.
         mock.patch.object(worker, "listen_error_messages"),
     ):

@@ -11,7 +11,7 @@ import ray
 from ray.exceptions import ActorUnavailableError, ObjectLostError, RayError, RayTaskError
 
 from sbcray.errors import SBCError, logger
-from sbcray.execution import cluster, local_ray
+from sbcray.execution import cluster, local_ray, spares
 from sbcray.execution.backlog import Backlog, batch_seconds
 from sbcray.execution.shipping import pack, versions
 from sbcray.execution.task import Job, Outcome, Task
@@ -44,7 +44,7 @@ class _Slot:
 def run_on_ray(
     job: Job, backlog: Backlog, workers: int | None, address: str | None, timeout: float | None
 ) -> Generator[Outcome | None, None, None]:
-    """Yields outcomes as they come, and None as time passes. Closing it ends the workers."""
+    """Yields outcomes as they come, and None as time passes. Closing it stops the workers."""
     payload = pack(job)  # before Ray starts, as it may fail
     with cluster.connected(address):
         pool = _Pool(job, payload, backlog, workers, timeout)
@@ -65,7 +65,6 @@ class _Pool:
         self._versions = versions(["sbcray", *job.generator.libraries, *job.backend.libraries])
         self._private = local_ray.is_running()
         self._cpus, self._gpus = job.backend.cpus, job.backend.gpus
-        self._threads = max(1, int(self._cpus))
         self._needs = f'The backend "{job.name}" needs {self._cpus:g} CPUs and {self._gpus:g} GPUs'
         self._room = cluster.room_for(self._cpus, self._gpus)
         if self._private and not self._room:
@@ -74,8 +73,12 @@ class _Pool:
                 f"{self._needs} for each worker, so none can be scheduled: this machine has "
                 f"{has.get('CPU', 0):g} and {has.get('GPU', 0):g}."
             )
-        if self._private and workers and workers > self._room:
-            self._cpus = 0  # the machine is the user's own, so their count holds
+        # On the user's own machine their count holds, and a resting worker must reserve nothing.
+        keeps = self._private and not self._gpus
+        self._reserved = 0 if self._private else self._cpus
+        surroundings = Surroundings.here(local_ray.folder()) if self._private else None
+        self._kind = max(1, int(self._cpus)), surroundings
+        self._spares = spares.take(self._kind) if keeps else None
         self._slots: list[_Slot] = []
         self._failed_starts = 0
         self._counted = self._last_ready = time.monotonic()
@@ -99,8 +102,15 @@ class _Pool:
         return outcomes
 
     def close(self) -> None:
+        """End the workers, but keep those of the private Ray that are idle or about to be."""
+        resting = [s for s in self._slots if self._spares is not None and s.stage is _Stage.READY]
+        calls = [slot.call for slot in resting if slot.call is not None]
+        busy = ray.wait(calls, num_returns=len(calls), timeout=batch_seconds(1))[1] if calls else []
         for slot in self._slots:
-            ray.kill(slot.actor)
+            if slot in resting and slot.call not in busy:
+                spares.keep(slot.actor, self._kind)
+            else:
+                ray.kill(slot.actor)
 
     def _grow(self) -> None:
         now = time.monotonic()
@@ -120,9 +130,8 @@ class _Pool:
             minutes = len(self._backlog) * (self._backlog.seconds_per_fit or 0) / 60
             wanted = max(wanted, 1, min(2 * placed, int(minutes)))
         while len(self._slots) < min(wanted, work):
-            surroundings = Surroundings.here(local_ray.folder()) if self._private else None
-            options = _Actor.options(num_cpus=self._cpus, num_gpus=self._gpus)
-            actor = options.remote(self._threads, surroundings)
+            options = _Actor.options(num_cpus=self._reserved, num_gpus=self._gpus)
+            actor = self._spares.pop() if self._spares else options.remote(*self._kind)
             self._slots.append(_Slot(actor, actor.where.remote()))
 
     def _answered(self, slot: _Slot) -> list[Outcome]:

@@ -56,7 +56,9 @@ def fill(job: Job, n: int, writer: Writer, options: Options, stop_level: float |
     untried = [sim for sim in range(n) if sim not in status]
     stored = set(pc.unique(summaries["sim"]).to_pylist())
     backlog = Backlog(
-        [*untried, *retried], lambda sim: reader.simulation(sim) if sim in stored else None
+        [*untried, *retried],
+        lambda sim: reader.simulation(sim) if sim in stored else None,
+        may_stop=bool(stop_level),
     )
 
     early = EarlyStop(stop_level, summaries) if stop_level else None

@@ -4,15 +4,18 @@ import os
 import socket
 import sys
 import tempfile
+import threading
 import traceback
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from sbcray.errors import SBCError, headline
+from sbcray.local_code import local_modules
 
 if TYPE_CHECKING:
     from sbcray.execution.task import Job, Outcome, Task
 
+_REST_SECONDS = 300
 _THREAD_LIMITS = [
     f"{library}_NUM_THREADS" for library in ("OMP", "OPENBLAS", "MKL", "NUMBA", "RAYON")
 ]
@@ -79,6 +82,18 @@ class Worker:
             error.add_note(f"On the node {node}.")
             return _with_traceback(error)
         return None
+
+    def rest(self) -> None:
+        """Wait for another run, but give the memory back if none comes."""
+        del self._job
+        self._alarm = threading.Timer(_REST_SECONDS, os._exit, [0])
+        self._alarm.daemon = True
+        self._alarm.start()
+
+    def wake(self) -> bool:
+        """Whether it can serve another run: not with code of the user's, which may be stale."""
+        self._alarm.cancel()
+        return all(module.__name__ == "__main__" for module in local_modules())
 
     def run(self, tasks: "list[Task]", seconds: float) -> "Outcome":
         outcome = self._job.run(tasks, seconds)

@@ -10,10 +10,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sbcray.analysis.dependence import SUMMARIES
 from sbcray.analysis.ranking import Case
 from sbcray.analysis.summary import Thinning
-from sbcray.analysis.table import RankTable
+from sbcray.analysis.table import SUMMARY_COLUMNS, RankTable
 from sbcray.analysis.verdict import Health, Verdict, judge
 from sbcray.derived import Derived
 from sbcray.errors import SBCError, quoted
@@ -93,7 +92,7 @@ class View:
             {name: manifest.sets[key] for name, key in manifest.backends.items()},
             frame.assign(_reader=0, _stored_sim=frame["sim"], _attempts=frame["sim"].map(attempts)),
             to_frame(current(stats).drop_columns("set")),
-            simulations.loc[simulations["role"] == "data", ["sim", "name", *SUMMARIES]],
+            simulations.loc[simulations["role"] == "data", SUMMARY_COLUMNS],
             (reader,),
             tuple(manifest.dropped),
             Thinning(*manifest.thinning) if manifest.thinning else None,
