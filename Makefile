@@ -29,7 +29,7 @@ scorecard: $(VENV)/.core
 	$(WITH_CMDSTAN) $(BIN)/python -m benchmarks.scorecard $(ARGS)
 
 false-alarms: $(VENV)/.core
-	$(BIN)/python -m benchmarks.false_alarms
+	$(BIN)/python -m benchmarks.false_alarms $(ARGS)
 
 lint: $(VENV)/.dev build/package
 	$(BIN)/ruff check .

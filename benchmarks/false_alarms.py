@@ -1,22 +1,24 @@
 """How often a right model fails, with and without stop_early.
 
-Each study's draws go through sbcray's thinning, ranking and verdict, in whole arrays, without
-the store. Run with `make false-alarms`.
+The draws of the closed-form models go through sbcray's thinning, ranking and verdict in whole
+arrays, without the store. Run with `make false-alarms`; ARGS may be "exact" or "nuts".
 """
 
+import sys
 import zlib
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 from scipy.special import expit
 
-from benchmarks import toys
+from benchmarks import scorecard, toys
 from sbcray.analysis import dependence, ranks
 from sbcray.analysis.summary import summarise
 from sbcray.analysis.table import RankTable
 from sbcray.analysis.verdict import Health, judge
 
 STUDIES = 1000
+NUTS_FITS = 30_000
 ROWS = 10
 
 
@@ -25,6 +27,11 @@ def normal(rng, n, noise=None):
     y = truth[:, None] + rng.normal(size=(n, ROWS))
     noise = rng.normal(size=(n, 1, 99)) if noise is None else noise
     return truth, (y.sum(axis=1)[:, None, None] + np.sqrt(ROWS + 1) * noise) / (ROWS + 1), y
+
+
+def nine_draws(rng, n):
+    """The normal model at a tenth of the cost, for the largest studies."""
+    return normal(rng, n, rng.normal(size=(n, 1, 9)))
 
 
 def ties(rng, n):
@@ -67,7 +74,8 @@ def filtered(rng, n):
     return truth[kept], mean + rng.normal(size=(n, 1, 99)) / np.sqrt(ROWS + 1), y[kept]
 
 
-KINDS = {f.__name__: f for f in (normal, ties, heavy_tails, skewed_counts, slow_chains, filtered)}
+MODELS = normal, ties, heavy_tails, skewed_counts, slow_chains, filtered
+KINDS = {model.__name__: model for model in (*MODELS, nine_draws)}
 
 
 def study(kind, rng, n, quantities):
@@ -78,11 +86,12 @@ def study(kind, rng, n, quantities):
         truth, draws, noise = truth.astype(float), draws.astype(float), rng.uniform(size=(n, 2))
         if kind == "slow_chains":
             columns.append(summarise(truth, draws, noise, independent=False))
-        else:  # 99 independent draws are all kept, so there is nothing to describe
+        else:  # independent draws are all kept, so there is nothing to describe
             columns.append(ranks.rank(truth, draws[:, 0], noise))
     pit, centres = (np.column_stack([c[name] for c in columns]) for name in ("pit", "centre"))
     position = np.arange(data.shape[1]) - (data.shape[1] - 1) / 2
-    covariates = np.column_stack([data.mean(axis=1), data.std(axis=1), data @ position])
+    ends = data[:, [0, -1]] - data.mean(axis=1, keepdims=True)
+    covariates = np.column_stack([data.mean(axis=1), data.std(axis=1), data @ position, ends])
     labels, blank = [f"x[{i}]" for i in range(quantities)], np.zeros_like(pit)
     summaries = [("y", summary) for summary in dependence.SUMMARIES]
     return RankTable(
@@ -110,15 +119,32 @@ def false_alarms(kind, n, quantities, studies=STUDIES):
     return np.sum([failures(study(kind, rng, n, quantities)) for rng in streams], axis=0)
 
 
-def row(case):
-    fixed, early = false_alarms(*case) / STUDIES
-    return f"| {case[0].replace('_', ' ')} | {case[1]:,} | {case[2]} | {fixed:.1%} | {early:.1%} |"
+def row(model, n, quantities, studies, failed):
+    fixed, early = failed / studies
+    return f"| {model} | {n:,} | {quantities} | {studies:,} | {fixed:.1%} | {early:.1%} |"
+
+
+def exact_row(case):
+    return row(case[0].replace("_", " "), *case[1:], STUDIES, false_alarms(*case))
+
+
+def exact():
+    cases = [("nine_draws", 5000, 100), ("normal", 200, 100), ("normal", 20, 100)]
+    cases += [(model.__name__, n, 1) for model in MODELS for n in (20, 200, 5000)]
+    with ProcessPoolExecutor() as pool:
+        yield from pool.map(exact_row, cases)
+
+
+def nuts():
+    """Real fits, split into studies that share none."""
+    table = scorecard.pool(name := "Logistic regression, NUTS", NUTS_FITS)
+    for n in (20, 200):
+        failed = [failures(study) for study in scorecard.studies(table, n, NUTS_FITS // n)]
+        yield row(name, n, len(table.variables), len(failed), np.sum(failed, axis=0))
 
 
 if __name__ == "__main__":
-    cases = [("normal", n, 100) for n in (5000, 200, 20)]
-    cases += [(kind, n, 1) for kind in KINDS for n in (20, 200, 5000)]
-    print("| Model | N | Quantities | Fixed N | stop_early |\n|---|---|---|---|---|")
-    with ProcessPoolExecutor() as pool:
-        for line in pool.map(row, cases):
+    print("| Model | N | Quantities | Studies | Fixed N | `stop_early` |\n" + "|---" * 6 + "|")
+    for section in sys.argv[1:] or ["exact", "nuts"]:
+        for line in {"exact": exact, "nuts": nuts}[section]():
             print(line, flush=True)

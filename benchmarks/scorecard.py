@@ -13,11 +13,12 @@ import numpy as np
 import sbcray
 from benchmarks.planted import CASES
 from sbcray.analysis import bands
-from sbcray.analysis.verdict import Health, judge
+from sbcray.analysis.stopping import Watch
+from sbcray.analysis.verdict import Health, judge, level_each
 
 SIZES = [5, 7, 10, 12, 15, 20, 25, 30, 40, 50, 70, 100, 140, 200, 300, 450, 700, 1000]
 SHOWN = [20, 50, 200, 1000]
-STUDIES = 200
+STUDIES, STOPPED_STUDIES = 400, 100
 NEVER = 1000
 
 
@@ -77,9 +78,22 @@ def power(table, method, case):
     return shares, needed
 
 
+def stop(table):
+    """The median number of simulations after which stop_early ends a study."""
+    counts = []
+    for study in studies(table, NEVER, STOPPED_STUDIES):
+        (watch := Watch(level_each(1, stop_early=True))).feed(study)
+        counts.append(np.inf if watch.stop is None else list(study.sims).index(watch.stop) + 1)
+    return np.median(counts)
+
+
 def main():
     sizes = " | ".join(f"N = {n:,}" for n in SHOWN)
-    print(f"| Case | {sizes} | N for 80% | Gamma's N |\n|---" + "|---" * (len(SHOWN) + 2) + "|")
+    print(
+        f"| Case | {sizes} | N for 80% | Gamma's N | Stops at |\n|---"
+        + "|---" * (len(SHOWN) + 3)
+        + "|"
+    )
     ratios = {}
     for name, case in CASES.items():
         if not re.search(" ".join(sys.argv[1:]), name):
@@ -87,7 +101,8 @@ def main():
         table = pool(name)
         (ours, n), (theirs, gamma_n) = (power(table, m, case) for m in (by_verdict, by_gamma))
         cells = [f"{ours[size]:.0%} ({theirs[size]:.0%})" for size in SHOWN]
-        cells += ["" if case.right else f"{size:.0f}" if size else "never" for size in (n, gamma_n)]
+        for size in (n or np.inf, gamma_n or np.inf, np.inf if case.right else stop(table)):
+            cells.append("" if case.right else f"{size:.0f}" if size < np.inf else "never")
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
         if not case.right:
             ratios[name] = (n or NEVER) / (gamma_n or NEVER)

@@ -55,7 +55,7 @@ def test_score_tests_equal_a_full_enumeration(test, scores):
     for cells in ([0, 1, 5], [50, 49, 52], [99, 99, 99], [20, 70, 98]):
         observed = scores[cells].sum()
         expected = min(1, 2 * min((sums <= observed).mean(), (sums >= observed).mean()))
-        found, _ = uniformity.score_test(np.bincount(cells, minlength=CELLS)[None], test)
+        _, found = uniformity.score_test(np.bincount(cells, minlength=CELLS)[None], test)
         assert found[0] == pytest.approx(expected, rel=1e-6)
 
 

@@ -61,7 +61,7 @@ def test_the_p_value_is_corrected_for_tests_quantities_and_backends():
     draws = {"x": np.arange(99), "others": np.arange(99)[:, None].repeat(3, axis=1)}
     backends = dict.fromkeys("ab", lambda data, rng: draws)
     assert run(Datasets(pairs), backends, 3).verdict.p_value == pytest.approx(
-        2e-6 * 6 * 4 * 2, rel=1e-4
+        2e-6 / 0.25 * 4 * 2, rel=1e-4
     )
 
 
@@ -115,6 +115,13 @@ def test_a_fit_that_ignores_its_data_fails_and_the_item_is_named():
 def test_a_fit_that_skips_rows_fails_with_no_derived_quantity():
     findings = run(toys.normal, toys.first_six, 200).verdict.findings
     assert "its trend" in findings["message"][0]
+
+
+@pytest.mark.parametrize(("rows", "words"), [(slice(1, 10), "first row"), (slice(9), "last row")])
+def test_a_loop_that_is_off_by_one_fails_and_the_row_is_named(rows, words):
+    """The skipped row correlates with the rank at about 0.3, which is 6.7 sd at this size."""
+    results = run(toys.normal, lambda data, rng: toys.exact({"y": data["y"][rows]}, rng), 500)
+    assert f"its {words}" in results.verdict.findings["message"][0]
 
 
 @pytest.mark.parametrize(("prior_sd", "words"), [(0.3, "more than"), (100, "less than")])

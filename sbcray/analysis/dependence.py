@@ -9,27 +9,29 @@ from scipy.special import betainc
 from sbcray.analysis.diagnostics import normal_scores
 from sbcray.values import NUMBERS, Array
 
-SUMMARIES = ("mean", "sd", "trend")
+SUMMARIES = ("mean", "sd", "trend", "first_row", "last_row")
 
 # With fewer ranks than this, ties among the cells can fake a perfect correlation.
 FEWEST = 10
 
 
-def summaries(item: Array) -> tuple[float, float, float]:
+def summaries(item: Array) -> tuple[float, ...]:
     """A data item's `SUMMARIES`; NaN where it has none.
 
-    The trend is the slope along the first axis. It exposes a fit that skips some of the rows.
+    The trend is the slope along the first axis, and exposes a fit that skips many rows. The first
+    and last rows, less the mean, expose a loop that is off by one.
     """
+    none = (np.nan,) * len(SUMMARIES)
     if item.dtype.kind not in NUMBERS or not item.size:
-        return np.nan, np.nan, np.nan
+        return none
     if item.size == 1:
-        return float(item.item()), np.nan, np.nan
+        return float(item.item()), *none[1:]
     with np.errstate(all="ignore"):
-        mean = item.mean(dtype=np.float64)
+        mean = item.sum(dtype=np.float64) / item.size
         centred = (item - mean).reshape(len(item), -1)
-        position = np.arange(len(item)) - (len(item) - 1) / 2
-        sd = np.sqrt(np.square(centred).sum() / item.size)
-        return float(mean), float(sd), float((centred.sum(axis=1) * position).sum() / item.size)
+        sd, rows = np.sqrt(np.square(centred).sum() / item.size), centred.sum(axis=1)
+        trend = (rows * (np.arange(len(item)) - (len(item) - 1) / 2)).sum() / item.size
+        return mean, sd, trend, rows[0] / centred.shape[1], rows[-1] / centred.shape[1]
 
 
 def varies(covariates: Array) -> Array:

@@ -146,7 +146,9 @@ def explain(
             OVER_SHRUNK if effect > 0 else UNDER_SHRUNK
         ), f": rank and centre correlate at {effect:.2f}"
     item, summary = covariate
-    return misused(item), f": the rank correlates with its {summary} at {effect:.2f}"
+    return misused(
+        item
+    ), f": the rank correlates with its {summary.replace('_', ' ')} at {effect:.2f}"
 
 
 def grouped(findings: list[Finding]) -> list[list[Finding]]:

@@ -20,7 +20,7 @@ END_SHARE = 2 / CELLS
 
 
 def score_test(counts: Array, test: str) -> tuple[Array, Array]:
-    """Two-sided p-values for the "location" or "scale" sum, and whether it is too large."""
+    """For the "location" or "scale" sum: 1 if it is too large, else -1; and two-sided p-values."""
     scores = _SCORES[test]
     n, sums = counts.sum(axis=1), counts @ scores
     tail = np.empty(len(counts))
@@ -32,7 +32,7 @@ def score_test(counts: Array, test: str) -> tuple[Array, Array]:
     log_moments = logsumexp(tilts[..., None] * scores, axis=-1) - np.log(CELLS)
     bound = np.exp((n[:, None, None] * log_moments - sums[:, None, None] * tilts).min(axis=(1, 2)))
     p_values = np.minimum(2 * np.minimum(np.maximum(tail, _FFT_NOISE), bound), 1)
-    return p_values, sums > n * scores.mean()
+    return np.where(sums > n * scores.mean(), 1, -1), p_values
 
 
 @lru_cache(maxsize=8)
@@ -63,7 +63,9 @@ def shape(counts: Array, relevant: float = 1.0) -> Array:
 
 
 @lru_cache(maxsize=64)
-def detectable(n: int, level: float, power: float = 0.8) -> tuple[float, float]:
+def detectable(
+    n: int, location_level: float, scale_level: float, power: float = 0.8
+) -> tuple[float, float]:
     """The bias, in posterior sd, and the factor on the sd, that `n` ranks would likely reveal.
 
     The factor is the larger of those for too narrow and too wide. Infinite if none would do.
@@ -72,7 +74,7 @@ def detectable(n: int, level: float, power: float = 0.8) -> tuple[float, float]:
 
     def smallest(sizes: Array, test: str, shift: Array | float, spread: Array | float) -> float:
         scores, chances = _SCORES[test], cell_probabilities(shift, spread)
-        mean = chances @ scores
+        mean, level = chances @ scores, location_level if test == "location" else scale_level
         sd = np.sqrt(chances @ scores**2 - mean**2)
         margin = np.sqrt(n) * np.abs(mean - scores.mean()) + ndtri(level / 2) * scores.std()
         return float(sizes[ndtr(margin / sd) >= power].min(initial=np.inf))

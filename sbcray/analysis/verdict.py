@@ -19,7 +19,11 @@ from sbcray.values import Array
 LEVEL = 0.05
 FEWEST_FITS = 20
 MOST_LOST = 0.05
-TESTS = ("location", "scale", "extremes", "shape", "shrinkage", "data")
+
+# Each test's share of the level. Most faults that "extremes" and "shape" see trip another too.
+SHARES = {
+    "location": 0.25, "scale": 0.15, "extremes": 0.1, "shape": 0.1, "shrinkage": 0.2, "data": 0.2,
+}  # fmt: skip
 
 Status = Literal["pass", "fail", "inconclusive"]
 
@@ -123,15 +127,15 @@ def judge(
             bias = scale = np.inf
             continue
         tests = _Tests(table, level)
-        corrected = tests.p_values * (LEVEL / tests.level)
-        if stop_early:
-            corrected = _after_stopping(corrected, table, level)
+        corrected = _after_stopping(tests.p_values, table, level) if stop_early else tests.p_values
         p_value = min(p_value, float(corrected.min()))
         suspects += zip(tests.p_values.min(axis=0), table.variables, strict=True)
         for row, column in np.argwhere(corrected <= LEVEL):
             finding = tests.finding(backend, row, column, float(corrected[row, column]))
             findings.append((tests.p_values[row, column], finding))
-        sizes = uniformity.detectable(len(table.sims), tests.level)
+        sizes = uniformity.detectable(
+            len(table.sims), tests.levels["location"], tests.levels["scale"]
+        )
         bias, scale = max(bias, sizes[0]), max(scale, sizes[1])
 
     doubts = [
@@ -148,41 +152,43 @@ def judge(
 
 
 class _Tests:
-    """Uncorrected p-values, with a row for each of `TESTS` and a last one for the support."""
+    """Corrected p-values, with a row for each test in `SHARES` and a last one for the support."""
 
     def __init__(self, table: RankTable, level: float) -> None:
         self.table = table
         counts, count = table.counts, len(table.variables)
-        self.level = level / (len(TESTS) * count)
-        self.p_values, self.effects = (
-            np.ones((len(TESTS) + 1, count)),
-            np.ones((len(TESTS) + 1, count)),
-        )
-        for row, test in enumerate(TESTS[:2]):
-            self.p_values[row], high = uniformity.score_test(counts, test)
-            self.effects[row] = np.where(high, 1, -1)
-        self.p_values[2] = uniformity.extremes(counts)
-        self.p_values[3] = uniformity.shape(counts, relevant=self.level / LEVEL)
-        self.effects[4], self.p_values[4] = dependence.shrinkage(table.scores, table.centres)
-
-        varying = np.flatnonzero(dependence.varies(table.covariates))
-        if len(varying):
-            r, p = dependence.data(table.scores, table.covariates[:, varying])
-            best = np.arange(count), np.abs(r).argmax(axis=1)
-            self.effects[5], self.p_values[5] = r[best], np.minimum(p[best] * len(varying), 1)
-            self.covariates = [table.covariate_labels[index] for index in varying[best[1]]]
-
+        self.levels = {test: level * share / count for test, share in SHARES.items()}
+        self._covariates: list[tuple[str, str]] = []
+        unsigned = np.ones(count)
+        found = {  # each test's effects and p-values
+            "location": uniformity.score_test(counts, "location"),
+            "scale": uniformity.score_test(counts, "scale"),
+            "extremes": (unsigned, uniformity.extremes(counts)),
+            "shape": (unsigned, uniformity.shape(counts, relevant=self.levels["shape"] / LEVEL)),
+            "shrinkage": dependence.shrinkage(table.scores, table.centres),
+            "data": self._data_test() or (unsigned, np.ones(count)),
+        }
+        corrected = [p * LEVEL / self.levels[test] for test, (_, p) in found.items()]
         # A right model never holds its own truth impossible, so one case is proof.
-        is_density = np.array(table.names) == LOG_DENSITY
-        self.effects[6] = (table.truths == -np.inf).sum(axis=0) * is_density
-        self.p_values[6] = self.effects[6] == 0
+        outside = (table.truths == -np.inf).sum(axis=0) * (np.array(table.names) == LOG_DENSITY)
+        self._tests = [*found, "support"]
+        self._effects = np.array([*(effects for effects, _ in found.values()), outside])
+        self.p_values: Array = np.array([*corrected, np.where(outside, 0, np.inf)])
+
+    def _data_test(self) -> tuple[Array, Array] | None:
+        """Each quantity's strongest correlation, corrected for the covariates that vary."""
+        table, varying = self.table, np.flatnonzero(dependence.varies(self.table.covariates))
+        if not len(varying):
+            return None
+        r, p = dependence.data(table.scores, table.covariates[:, varying])
+        best = np.arange(len(r)), np.abs(r).argmax(axis=1)
+        self._covariates = [table.covariate_labels[index] for index in varying[best[1]]]
+        return r[best], np.minimum(p[best] * len(varying), 1)
 
     def finding(self, backend: str, row: int, column: int, p_value: float) -> Finding:
-        test, table = (*TESTS, "support")[row], self.table
-        covariate = (
-            self.covariates[column] if test == "data" and self.p_values[row, column] < 1 else None
-        )
-        fault, size = explain(table, column, test, self.effects[row, column], covariate)
+        test, table = self._tests[row], self.table
+        covariate = self._covariates[column] if test == "data" and self._covariates else None
+        fault, size = explain(table, column, test, self._effects[row, column], covariate)
         variable, name = table.variables[column], table.names[column]
         return Finding(backend, variable, name, test, p_value, fault, size, covariate)
 

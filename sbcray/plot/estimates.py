@@ -77,7 +77,11 @@ def dependence(axes: Axes, series: list[Series]) -> None:
     """Ranks against the data summary that the verdict named, or else against the fit's centre."""
     findings = [f for one in reversed(series) for f in one.findings if f.test in DEPENDENCE_TESTS]
     covariate = findings[0].covariate if findings else None
-    label = f'{covariate[1]} of "{covariate[0]}"' if covariate else "centre of the posterior"
+    label = (
+        f'{covariate[1].replace("_", " ")} of "{covariate[0]}"'
+        if covariate
+        else "centre of the posterior"
+    )
     axes.set_xlabel(textwrap.shorten(label, 45), size=9, parse_math=False)
     fewest = max(1, min(one.n for one in series))
     groups = int(np.clip(fewest // 10, 1, 10))

@@ -36,13 +36,11 @@ class Reader:
 
         def read() -> tuple[pa.Table, pa.Table, pa.Table]:
             self._files("draws")  # so that damage shows now, and not hours into an analysis
-            summaries = [
-                t.select(SUMMARY_COLUMNS.names) for t in self._files("simulations").values()
-            ]
+            simulations = [SUMMARY_COLUMNS.empty_table(), *self._files("simulations").values()]
             return (
                 joined([FITS.empty_table(), *self._files("fits").values()]),
                 joined([STATS.empty_table(), *self._files("stats").values()]),
-                joined([SUMMARY_COLUMNS.empty_table(), *summaries]),
+                joined(simulations).select(SUMMARY_COLUMNS.names),
             )
 
         return self._current(read)
