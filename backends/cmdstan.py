@@ -1,19 +1,17 @@
 """CmdStan's samplers and approximations, through cmdstanpy."""
 
-import functools
 import inspect
 import os
 import re
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import numpy as np
 
-from sbcray.backends import cmdstan_build
+from sbcray.backends import cmdstan_build, cmdstan_calls
 from sbcray.backends.fits import copies_adjacent, nuts_fit, true_density
 from sbcray.backends.mcmc import CHAINS_ONLY, Budget
 from sbcray.backends.stan_backend import STAN_STATS, StanBackend
@@ -34,7 +32,6 @@ _CHATTER = re.compile(
     r"(?im)^(.*iteration: .*|Gradient evaluation .*|1000 transitions .*|Adjust your .*"
     r"|[-\d. e+]+|.* seconds \(.*|)\n"
 )
-_DIGITS = 17  # every float64 exactly; CmdStan's default rounds, which makes false ties
 _EARLY_WINDOWS = {"adapt_init_phase": 10, "adapt_metric_window": 10}
 _OURS = {"self", "data", "sig_figs", "algorithm", "show_progress", "force_one_process_per_chain"}
 
@@ -84,16 +81,15 @@ class CmdStan(StanBackend):
             super().settings() | self.compiling | {"method": self.method, "cmdstan": self._version}
         )
 
-    def setup(self) -> None:
-        import cmdstanpy
+    def head_start(self) -> AbstractContextManager[None]:
+        return cmdstan_build.compiling(self.program.text, self.compiling)
 
+    def setup(self) -> None:
         if (version := cmdstan_build.cmdstan_version()) != self._version:
             raise SBCError(f"This node has CmdStan {version}, but the study uses {self._version}.")
-        executable = cmdstan_build.executable(self.program, self.compiling)
-        model: Any = cmdstanpy.CmdStanModel(exe_file=executable)
-        # cmdstanpy would start the executable to ask this again before every fit.
-        model.exe_info = functools.cache(model.exe_info)
-        self._model = model
+        self._model = cmdstan_calls.opened(
+            cmdstan_build.executable(self.program.text, self.compiling)
+        )
 
     def sample(self, data: Values, budget: Budget, seed: int) -> Fit:
         with self._private_folder(data) as folder:
@@ -101,7 +97,7 @@ class CmdStan(StanBackend):
                 "data": folder / "data.json",
                 "seed": seed,
                 "output_dir": folder,
-                "sig_figs": _DIGITS,
+                "sig_figs": cmdstan_calls.DIGITS,
             }
             if (inits := self.initial_values(data)) is not None:
                 (folder / "inits.json").write_text(stan_json(inits, inits))
@@ -118,29 +114,21 @@ class CmdStan(StanBackend):
             return fit
 
     def _nuts(self, budget: Budget, arguments: dict[str, Any]) -> Fit:
-        import cmdstanpy
-        import stanio
-
         settings = {
             "adapt_engaged": budget.warmup > 0,
             "adapt_delta": self.target_accept,
             "max_treedepth": self.max_treedepth,
             "refresh": budget.warmup + budget.draws,
         } | (_EARLY_WINDOWS if self.hurries(budget) else {})
-        # cmdstanpy's own fit would go through every file four times.
-        with mock.patch.object(cmdstanpy.CmdStanMCMC, "from_files", dict):
-            files = self._model.sample(
-                chains=budget.chains,
-                iter_warmup=budget.warmup,
-                iter_sampling=budget.draws,
-                parallel_chains=self.threads,
-                force_one_process_per_chain=self.threads > 1,
-                show_progress=False,
-                **settings | arguments,
-            )
-        header, rows = stanio.read_csv(files["csv_files"])
-        rows = rows.reshape(budget.chains, -1, rows.shape[-1])  # one draw has no axis
-        columns = stanio.stan_variables(stanio.parse_header(header), rows)
+        columns = cmdstan_calls.sampled(
+            self._model,
+            chains=budget.chains,
+            iter_warmup=budget.warmup,
+            iter_sampling=budget.draws,
+            parallel_chains=self.threads,
+            force_one_process_per_chain=self.threads > 1,
+            **settings | arguments,
+        )
         draws = {name: values for name, values in columns.items() if not name.endswith("__")}
         stats = {ours: columns[theirs] for ours, theirs in STAN_STATS.items()}
         return nuts_fit(draws, stats, self.max_treedepth or 10)
@@ -182,13 +170,7 @@ class CmdStan(StanBackend):
 
     def _log_prob(self, point: Values, folder: Path) -> float:
         (folder / "point.json").write_text(stan_json(point, point))
-        try:
-            table = self._model.log_prob(
-                folder / "point.json", folder / "data.json", sig_figs=_DIGITS
-            )
-        except RuntimeError:  # how CmdStan reports a constraint or a rejection
-            return -np.inf
-        return float(table["lp__"].iloc[0])
+        return cmdstan_calls.log_prob(self._model, folder / "point.json", folder / "data.json")
 
     @contextmanager
     def _private_folder(self, data: Values) -> Iterator[Path]:

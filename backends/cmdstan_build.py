@@ -1,8 +1,14 @@
 """Finding CmdStan, and compiling a program with it once per node."""
 
 import os
+import pickle
 import platform
+import signal
+import subprocess
+import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -41,24 +47,53 @@ def check_syntax(program: StanProgram, stanc_options: dict[str, Any]) -> None:
             raise SBCError(program.located(str(error).partition("Console:")[2], SOURCE)) from None
 
 
-def executable(program: StanProgram, options: dict[str, Any]) -> Path:
-    """The cached executable. The first worker to ask compiles it, while the others wait."""
+def executable(text: str, options: dict[str, Any]) -> Path:
+    """The cached executable. The first process to ask compiles it, while the others wait."""
+    import cmdstanpy
+
+    target = _cached(text, options)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(target.with_suffix(".lock")):
+        if not target.exists():
+            with (
+                tempfile.TemporaryDirectory(dir=target.parent) as folder,
+                cmdstanpy.disable_logging(),
+            ):
+                (source := Path(folder) / SOURCE).write_text(text, "utf-8")
+                Path(cmdstanpy.compile_stan_file(source, **options)).replace(target)
+    return target
+
+
+@contextmanager
+def compiling(text: str, options: dict[str, Any]) -> Iterator[None]:
+    """Compile while the block runs. If that fails, the first worker tries again and says why.
+
+    A thread will not do, since cmdstanpy changes the working folder.
+    """
+    if _cached(text, options).exists() or os.name != "posix":
+        yield
+        return
+    code = "import pickle, sys; call, *given = pickle.load(sys.stdin.buffer); call(*given)"
+    quiet: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with tempfile.TemporaryFile() as request:
+        pickle.dump((executable, text, options), request)
+        request.seek(0)
+        compiler = subprocess.Popen(
+            [sys.executable, "-c", code], stdin=request, process_group=0, **quiet
+        )
+    try:
+        yield
+    finally:
+        if compiler.poll() is None:
+            os.killpg(compiler.pid, signal.SIGTERM)
+        compiler.wait()
+
+
+def _cached(text: str, options: dict[str, Any]) -> Path:
     import cmdstanpy
 
     cache = Path(os.environ.get("SBCRAY_CACHE") or user_cache_path("sbcray")).absolute() / "cmdstan"
     local = Path(cmdstanpy.cmdstan_path(), "make", "local")
-    toolchain = (
-        str(local),
-        local.exists() and local.read_bytes(),
-        cmdstan_version(),
-        platform.machine(),
-    )
+    toolchain = str(local), local.exists() and local.read_bytes(), cmdstan_version()
     # Of the text, not the code: the executable's messages have its line numbers.
-    target = cache / fingerprint(program.text, options, toolchain)
-    cache.mkdir(parents=True, exist_ok=True)
-    with FileLock(target.with_suffix(".lock")):
-        if not target.exists():
-            with tempfile.TemporaryDirectory(dir=cache) as folder, cmdstanpy.disable_logging():
-                (source := Path(folder) / SOURCE).write_text(program.text, "utf-8")
-                Path(cmdstanpy.compile_stan_file(source, **options)).replace(target)
-    return target
+    return cache / fingerprint(text, options, toolchain, platform.machine())

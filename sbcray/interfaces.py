@@ -3,6 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import KW_ONLY, dataclass, field
 from numbers import Integral, Real
 from typing import Any, TypeVar
@@ -177,6 +178,10 @@ class Backend(Plugin, ABC):
     def label(self) -> str:
         """What results call this backend when the study gives it no name."""
         return type(self).__name__.lower()
+
+    def head_start(self) -> AbstractContextManager[None]:
+        """Entered before a private Ray starts, to begin meanwhile what `setup` will wait for."""
+        return nullcontext()
 
     @abstractmethod
     def fit(self, data: Values, rng: np.random.Generator) -> Fit:

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import textwrap
+import time
 from pathlib import Path
 
 import hypothesis
@@ -54,6 +55,23 @@ def isolated(*command):
     prefix = [str(ROOT / "tests/isolated")]
     need(subprocess.run([*prefix, "true"]).returncode == 0, "network namespaces")
     return [*prefix, *map(str, command)]
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def gone(processes):
+    def alive(process):
+        try:
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    return not any(map(alive, processes))
 
 
 class Scripts:

@@ -16,7 +16,7 @@ import pytest
 
 import sbcray
 from benchmarks import toys
-from tests.conftest import isolated, need, run
+from tests.conftest import gone, isolated, need, run, wait_until
 
 TRACED = """
     import sys, signal
@@ -63,23 +63,6 @@ def test_that_trace_would_catch_rays_own_defaults(scripts):
     output, used = addresses_used(scripts, "plain")
     assert not is_loopback(output[0])
     assert any(not is_loopback(address) for _, _, address in used)
-
-
-def wait_until(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
-def gone(processes):
-    def alive(process):
-        try:
-            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return False
-
-    return not any(map(alive, processes))
 
 
 def stored_fits(store):

@@ -15,8 +15,9 @@ from examples.simulators import STAN
 from sbcray import SBCError
 from sbcray.backends import CmdStan, Stan
 from sbcray.generators import Datasets
+from sbcray.interfaces import prepared
 from sbcray.testing import check_backend
-from tests.conftest import assert_no_growth, run
+from tests.conftest import assert_no_growth, gone, run, wait_until
 
 both = pytest.mark.parametrize("backend", [Stan, CmdStan])
 both_cmdstan_slow = pytest.mark.parametrize(
@@ -364,6 +365,17 @@ def test_many_workers_on_a_cold_cache_compile_once(monkeypatch, tmp_path):
     assert (tmp_path / "calls").read_text() == "called\n"
     assert results.select(backend="nuts").verdict.status == "pass"
     assert set(results.verdict.findings["backend"]) == {"advi"}
+
+
+def test_a_compile_that_was_begun_ahead_ends_with_the_run(monkeypatch, tmp_path):
+    (tmp_path / "make").write_text(f"#!/bin/sh\necho $$ > {tmp_path}/pid\nexec sleep 300\n")
+    (tmp_path / "make").chmod(0o755)
+    monkeypatch.setenv("MAKE", str(tmp_path / "make"))
+    monkeypatch.setenv("SBCRAY_CACHE", str(tmp_path / "cache"))
+    with prepared(CmdStan(PROGRAM)).head_start():
+        wait_until(lambda: (tmp_path / "pid").exists() and (tmp_path / "pid").read_text())
+        make = psutil.Process(int((tmp_path / "pid").read_text()))
+    wait_until(lambda: gone([make]), 20)
 
 
 @both_cmdstan_slow

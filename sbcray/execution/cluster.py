@@ -27,7 +27,7 @@ def connected(address: str | None) -> Iterator[None]:
                 "Leave `address` out, or call ray.shutdown() first."
             )
         yield
-    elif address in (None, "local") and "RAY_JOB_CONFIG_JSON_ENV_VAR" not in os.environ:
+    elif starts_private(address):
         local_ray.start()
         try:
             yield
@@ -45,6 +45,11 @@ def connected(address: str | None) -> Iterator[None]:
         finally:
             with local_ray.quiet_init():
                 ray.shutdown()  # only disconnects
+
+
+def starts_private(address: str | None) -> bool:
+    in_job = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+    return address in (None, "local") and not (in_job or ray.is_initialized())
 
 
 def _address_in_use() -> str:

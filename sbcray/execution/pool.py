@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Generator
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
@@ -46,7 +47,8 @@ def run_on_ray(
 ) -> Generator[Outcome | None, None, None]:
     """Yields outcomes as they come, and None as time passes. Closing it stops the workers."""
     payload = pack(job)  # before Ray starts, as it may fail
-    with cluster.connected(address):
+    head_start = job.backend.head_start() if cluster.starts_private(address) else nullcontext()
+    with head_start, cluster.connected(address):
         pool = _Pool(job, payload, backlog, workers, timeout)
         try:
             while backlog or pool.busy:
@@ -77,7 +79,9 @@ class _Pool:
         keeps = self._private and not self._gpus
         self._reserved = 0 if self._private else self._cpus
         surroundings = Surroundings.here(local_ray.folder()) if self._private else None
-        self._kind = max(1, int(self._cpus)), surroundings
+        self._arguments = max(1, int(self._cpus)), surroundings
+        # Libraries disturb each other: after PyMC, importing a part of NumPyro can break it.
+        self._kind = self._arguments, self._versions
         self._spares = spares.take(self._kind) if keeps else None
         self._slots: list[_Slot] = []
         self._failed_starts = 0
@@ -131,7 +135,7 @@ class _Pool:
             wanted = max(wanted, 1, min(2 * placed, int(minutes)))
         while len(self._slots) < min(wanted, work):
             options = _Actor.options(num_cpus=self._reserved, num_gpus=self._gpus)
-            actor = self._spares.pop() if self._spares else options.remote(*self._kind)
+            actor = self._spares.pop() if self._spares else options.remote(*self._arguments)
             self._slots.append(_Slot(actor, actor.where.remote()))
 
     def _answered(self, slot: _Slot) -> list[Outcome]:

@@ -12,7 +12,7 @@ _kept: list[tuple[object, Any]] = []
 
 
 def keep(actor: Any, kind: object) -> None:
-    """`kind` is all that the worker was started with."""
+    """It will serve a run of an equal `kind`."""
     actor.rest.remote()
     _kept.append((_with_session(kind), actor))
 
