@@ -15,24 +15,23 @@ from unittest import mock
 
 import numpy as np
 
-from benchmarks import workloads
-from examples import simulators
+from benchmarks import untuned, workloads
 
 COMPILED = Path("runs/bench/compiled")
 
 
-def script_baseline(generator, program, n):
+def script_baseline(workload, n):
     """cmdstanpy at its defaults in a process pool, with arviz-stats. The compile is left out."""
     import arviz_stats.base  # noqa: F401 - before the clock starts
     import cmdstanpy
 
     logging.getLogger("cmdstanpy").disabled = True
     COMPILED.mkdir(parents=True, exist_ok=True)
-    source, text = COMPILED / f"{program}.stan", (simulators.STAN / f"{program}.stan").read_text()
+    simulate, program, _ = workloads.ALL[workload]
+    source, text = COMPILED / program.name, program.read_text()
     if not source.exists() or source.read_text() != text:
         source.write_text(text)
     model = cmdstanpy.CmdStanModel(stan_file=source)
-    simulate = (vars(simulators) | {"realistic": workloads.realistic})[generator]
     started = time.perf_counter()
     with ProcessPoolExecutor() as pool:
         fits = list(pool.map(_baseline_fit, [model] * n, [simulate] * n, range(n)))
@@ -74,35 +73,77 @@ def simuk_baseline(name, n):
     return {"seconds": time.perf_counter() - started}
 
 
-def _study(generator, backend, n, **options):
+def _clocked(kind):
+    """A backend's class, made to note how long each worker has been sampling, and since when."""
+
+    class Clocked(kind):
+        first, sampling = None, 0
+
+        def sample(self, data, budget, seed):
+            self.first, started = self.first or time.time(), time.time()
+            fit = super().sample(data, budget, seed)
+            self.sampling += (ended := time.time()) - started
+            clock = {"sampling": self.sampling, "working": ended - self.first}
+            fit.diagnostics |= clock | {"pid": os.getpid()}
+            return fit
+
+    return Clocked
+
+
+def _study(generator, backend, model, n, **settings):
     import sbcray
 
-    results = sbcray.Study(generator, backend, seed=1, **options).run(n, progress=False)
+    backend = _clocked(getattr(sbcray.backends, backend))(model, **settings)
+    results = sbcray.Study(generator, backend, seed=1).run(n, progress=False)
     str(results)
     [health] = results.view.health.values()
+    clocks = results.fits.groupby("pid")[["sampling", "working"]].max().sum()
     return {
         "status": results.verdict.status,
         "ess": results.fits["min_ess_bulk"].median(),
         "unreliable": (health.unreliable + health.failed) / n,
-        "fitting": results.fits["seconds"].sum(),
+        "each": clocks["sampling"] / n,
+        "share": clocks["sampling"] / clocks["working"],
     }
 
 
 def stan(backend, workload, settings):
-    from sbcray import backends
+    generator, program, n = workloads.ALL[workload]
+    return _study(generator, backend, program, n, **settings)
 
-    generator, program, n = workloads.STAN[workload]
-    return _study(generator, getattr(backends, backend)(program, **settings), n)
+
+def untuned_model(backend, workload):
+    generator, program, n = workloads.UNTUNED[workload]
+    build = {"PyMC": untuned.pymc_model, "NumPyro": untuned.numpyro_model}.get(backend)
+    return _study(generator, backend, build(workload) if build else program, n)
+
+
+def stopping():
+    """From the call to the verdict, for nine seeds, in a process that has run another study."""
+    import sbcray
+    from sbcray.backends import Stan
+
+    generator, program, _ = workloads.STAN["logistic"]
+    sbcray.Study(generator, Stan(program), seed=1).run(20, progress=False)
+    generator, program, _ = workloads.TWO_PRIORS
+    times, counts = [], []
+    for seed in range(1, 10):
+        started, study = time.perf_counter(), sbcray.Study(generator, Stan(program), seed=seed)
+        results = study.run(1000, stop_early=True, progress=False)
+        assert results.verdict.status == "fail"
+        times.append(time.perf_counter() - started)
+        counts.append(len(results.fits))
+    return {"times": times, "counts": counts}
 
 
 def self_checking(name, n):
-    from sbcray import backends, generators
+    from sbcray import generators
 
     model = getattr(workloads, name)
     if name.startswith("numpyro"):
         data = {key: workloads.LOGISTIC[key] for key in "Xy"}
-        return _study(generators.PriorPredictive(model, data), backends.NumPyro(model), n)
-    return _study(generators.PriorPredictive(model := model()), backends.PyMC(model), n)
+        return _study(generators.PriorPredictive(model, data), "NumPyro", model, n)
+    return _study(generators.PriorPredictive(model := model()), "PyMC", model, n)
 
 
 def exact(n, store, draws=200):

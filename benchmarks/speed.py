@@ -16,7 +16,7 @@ import numpy as np
 
 from benchmarks import toys, workloads
 
-BASELINE_SIMULATIONS = {"logistic": 100, "mixture": 40, "hierarchical": 20}
+BASELINE_SIMULATIONS = {"logistic": 200, "two_priors": 83, "mixture": 40, "hierarchical": 40}
 SIMUK_SIMULATIONS = 20
 
 
@@ -60,10 +60,7 @@ def say(text):
 @functools.cache
 def baseline(workload):
     """Seconds per simulation, and the median fit's smallest ESS."""
-    generator, source, _ = workloads.STAN[workload]
-    found = program(
-        "script_baseline", generator.__name__, source.stem, n := BASELINE_SIMULATIONS[workload]
-    )
+    found = program("script_baseline", workload, n := BASELINE_SIMULATIONS.get(workload, 20))
     say(
         f"script baseline, {workload}: {found['seconds'] / n * 1000:.0f} ms a simulation, "
         f"{found['ess'] * n / found['seconds']:,.0f} ESS/s"
@@ -76,7 +73,8 @@ def against(label, found, n, per_simulation):
         f"{label}: {found['seconds']:.1f} s, {per_simulation * n / found['seconds']:.2f} times "
         "the baseline, "
         f"{found['ess'] * n / found['seconds']:,.0f} ESS/s, {found['unreliable']:.1%} unreliable, "
-        f"{found['fitting']:.0f} s in the sampler, {found['status']}"
+        f"{found['share']:.0%} of the time in the sampler at {found['each'] * 1000:.0f} ms a fit, "
+        f"{found['status']}"
     )
 
 
@@ -91,6 +89,40 @@ def stan_section(backend, settings):
         )
 
 
+def short_fits():
+    """The shortest fits that should still leave workers 85% of their time in the sampler."""
+    found = program("stan", "Stan", "logistic", {"chains": 2, "warmup": 400, "draws": 1000})
+    say(f"{found['each'] * 1000:.0f} ms fits: {found['share']:.0%} of the time in the sampler")
+
+
+def untuned_models():
+    for workload, (_, _, n) in workloads.UNTUNED.items():
+        for backend in ("Stan", "CmdStan", "PyMC", "NumPyro"):
+            found = program("untuned_model", backend, workload)
+            against(f"{backend}, {workload}", found, n, baseline(workload))
+
+
+def stopping():
+    expected, found = baseline("two_priors") * workloads.TWO_PRIORS[2], program("stopping")
+    times = np.array(found["times"])
+    say(
+        f"stop_early: median {np.median(times):.2f} s ({times.min():.2f} to {times.max():.2f}) and "
+        f"{np.median(found['counts']):.0f} fits, {expected / np.median(times):.1f} times the "
+        f"baseline's {expected:.1f} s"
+    )
+
+
+def growing():
+    from benchmarks import growth
+
+    with tempfile.TemporaryDirectory() as folder:
+        for name, (usual, longer, wider) in growth.table(Path(folder)).items():
+            say(
+                f"{name}: {usual:.3f} s; times {longer / usual:.1f} with ten times the fits, "
+                f"{wider / usual:.1f} with ten times the quantities"
+            )
+
+
 def against_simuk(*names):
     for name in names:
         per_simulation = (
@@ -101,11 +133,7 @@ def against_simuk(*names):
 
 
 def workflow():
-    """The baseline is timed on 20 simulations of each other step, and scaled to the same fits."""
-    steps = [("ordered_mixture", "mixture", 110 + 10 + 1), ("full", "full", 200)]
-    expected = sum(
-        program("script_baseline", *step[:2], 20)["seconds"] / 20 * step[2] for step in steps
-    )
+    expected = sum(baseline(name) * n for name, (_, _, n) in workloads.WORKFLOW.items())
     expected += baseline("logistic") * (20 + 200 + 200) + baseline("mixture") * 500
     seconds = timed(lambda: python("-m", "examples.workflow"))[1]
     say(f"workflow: {seconds:.0f} s, {seconds / expected:.2f} of the baseline's {expected:.0f} s")
@@ -251,14 +279,18 @@ SECTIONS = {
     "start-up": start_up,
     "analysis": analysis,
     "scale": scale,
+    "growth": growing,
     "scheduling": scheduling,
     "stan": lambda: stan_section("Stan", {}),
+    "short-fits": short_fits,
+    "stopping": stopping,
     "workflow": workflow,
     "stan-same": lambda: stan_section("Stan", {"chains": 4}),
     "cmdstan": lambda: stan_section("CmdStan", {}),
     "cmdstan-same": lambda: stan_section("CmdStan", {"chains": 4}),
     "pymc": lambda: against_simuk("pymc_logistic", "pymc_hierarchical"),
     "others": lambda: against_simuk("bambi_logistic", "numpyro_logistic"),
+    "untuned": untuned_models,
 }
 
 if __name__ == "__main__":

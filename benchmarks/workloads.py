@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from benchmarks import untuned
 from examples import simulators
 
 
@@ -16,6 +17,18 @@ STAN = {  # the simulator, the program and the number of simulations
     "mixture": (realistic, simulators.STAN / "full.stan", 200),
     "hierarchical": (simulators.hierarchical, simulators.STAN / "hierarchical.stan", 200),
 }
+UNTUNED = {
+    name: (simulator, untuned.STAN / f"{name}.stan", untuned.SIMULATIONS)
+    for name, simulator in untuned.MODELS.items()
+}
+WORKFLOW = {  # the workflow's other steps, with their numbers of fits
+    "ordered": (simulators.ordered_mixture, simulators.STAN / "mixture.stan", 110 + 10 + 1),
+    "full": (simulators.full, simulators.STAN / "full.stan", 200),
+}
+TWO_PRIORS = simulators.logistic, simulators.STAN / "logistic_two_priors.stan", 83
+"""With the number of simulations at which gamma has 80% power, from the scorecard."""
+
+ALL = STAN | UNTUNED | WORKFLOW | {"two_priors": TWO_PRIORS}
 
 # Models that simulate themselves have fixed covariates.
 LOGISTIC = simulators.logistic(np.random.default_rng(0))[1]
