@@ -296,3 +296,15 @@ def test_a_worker_that_has_read_the_users_files_serves_no_later_run(scripts):
             print(*sbcray.Study(normal, fit).run(1).stats["mean"])
     """)
     assert output.split() == ["1.0", "22.0"]
+
+
+def test_a_ufunc_that_the_script_imports_reaches_the_workers(scripts):
+    output = scripts.run("""
+        import multiprocessing  # lists the script as a module, ahead of SciPy's
+        from scipy.special import expit
+        import sbcray
+        from benchmarks.toys import normal
+
+        print(*sbcray.Study(normal, lambda data, rng: {"mu": [expit(0)]}).run(1).stats["mean"])
+    """)
+    assert output.split() == ["0.5"]

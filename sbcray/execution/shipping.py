@@ -34,6 +34,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 def pack(obj: object) -> bytes:
     """Pickle `obj`, with the user's own code by value: as it is now, not as it is on disk."""
+    # Pickle looks for a ufunc in the first module that has it, and this is the script's alias.
+    if "__mp_main__" in sys.modules:
+        sys.modules["__mp_main__"] = sys.modules.pop("__mp_main__")
     registered = cloudpickle.list_registry_pickle_by_value()
     imported: dict[str, ModuleType] = {}
     while True:
