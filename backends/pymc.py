@@ -42,6 +42,9 @@ class PyMC(MCMC):
     """
 
     libraries = (*LIBRARIES, "nutpie")
+    _slots: DataSlots
+    _space: Space
+    _samplers: dict[object, pymc_samplers.Sampler]
 
     def __init__(self, model: Any, method: str = "nutpie", **settings: Any) -> None:
         super().__init__(**settings)
@@ -86,7 +89,7 @@ class PyMC(MCMC):
         model = self.snapshot.open()
         self._slots = DataSlots(model)
         self._space = Space(model, compiled=self.method != "nutpie")
-        self._samplers: dict[object, pymc_samplers.Sampler] = {}
+        self._samplers = {}
         self._space.start_from({})
         self._sampler()
         self._space.density(self._space.start(0))  # so that no fit's time includes a compile

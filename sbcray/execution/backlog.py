@@ -66,6 +66,10 @@ class Backlog:
             tasks.append(Task(sim, simulation, self._failures.get(sim)))
         return tasks
 
+    def running(self, seconds: float) -> None:
+        """Some fit has taken this long, and has not ended yet."""
+        self._slowest = max(self._slowest, seconds)
+
     def done(self, tasks: list[Task], outcome: Outcome) -> None:
         count = len(outcome.batch.fits)
         self._put_back(tasks[count:])

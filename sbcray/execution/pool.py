@@ -39,6 +39,9 @@ class _Slot:
     stage: _Stage = _Stage.PENDING
     node: str | None = None
     tasks: list[Task] = field(default_factory=list)
+    last_start: float = math.inf
+    """When the batch's last fit has started, at the latest."""
+
     deadline: float = math.inf
 
 
@@ -98,6 +101,8 @@ class _Pool:
         if calls and ray.wait(list(calls), timeout=_TICK_SECONDS)[0]:
             for call in ray.wait(list(calls), num_returns=len(calls), timeout=0)[0]:
                 outcomes += self._answered(calls[call])
+        oldest = min((slot.last_start for slot in self._slots if slot.tasks), default=math.inf)
+        self._backlog.running(time.monotonic() - oldest)
         for slot in list(self._slots):
             if time.monotonic() > slot.deadline:
                 self._lose(slot, "timeout", f"The fit was stopped after {self._timeout:g} seconds.")
@@ -164,10 +169,11 @@ class _Pool:
         slot.tasks = self._backlog.take(len(self._slots))
         seconds = batch_seconds(len(self._slots))
         slot.call = slot.actor.run.remote(slot.tasks, seconds)
+        slot.last_start = time.monotonic() + seconds
         if self._timeout:
-            # A batch's last fit starts within `seconds`. Recording a failure only simulates.
+            # Recording a failure only simulates.
             limit = max(self._timeout, 60) if slot.tasks[0].failure else self._timeout
-            slot.deadline = time.monotonic() + limit + seconds
+            slot.deadline = slot.last_start + limit
 
     def _died(self, slot: _Slot, error: RayError) -> None:
         if _node_was_lost(slot.node, error):
