@@ -155,8 +155,7 @@ class CmdStan(StanBackend):
     def log_density(self, data: Values, truth: Values, fit: Fit) -> tuple[float, Array] | None:
         point, reported = self.true_parameters(truth, fit), fit.sample_stats["lp"]
         # CmdStan's log_prob would draw other random numbers in transformed data than the fit did.
-        random = "_rng" in self.program.blocks.get("transformed data", "")
-        if point is None or random or not np.isfinite(reported).any():
+        if point is None or self.program.draws_data or not np.isfinite(reported).any():
             return None
         with self._private_folder(data) as folder:
             density = true_density(point, fit, lambda point: self._log_prob(point, folder))

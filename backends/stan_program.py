@@ -112,6 +112,11 @@ class StanProgram:
         ends = [*(match.start() for match in starts[1:]), None]
         return {m[1]: self.code[m.start() : end] for m, end in zip(starts, ends, strict=False)}
 
+    @property
+    def draws_data(self) -> bool:
+        """Whether its transformed data are random, so that each seed makes another model."""
+        return "_rng" in self.blocks.get("transformed data", "")
+
     def declared(self, block: str) -> list[str]:
         """The variables that a block declares at its top level."""
         return [name for _, name in _declarations(self.blocks.get(block, ""))]

@@ -10,6 +10,7 @@ import resource
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -79,12 +80,19 @@ def _clocked(kind):
     class Clocked(kind):
         first, sampling = None, 0
 
-        def sample(self, data, budget, seed):
-            self.first, started = self.first or time.time(), time.time()
-            fit = super().sample(data, budget, seed)
-            self.sampling += (ended := time.time()) - started
-            clock = {"sampling": self.sampling, "working": ended - self.first}
-            fit.diagnostics |= clock | {"pid": os.getpid()}
+        def fit(self, data, rng):
+            self.first = self.first or time.time()
+            return self.clocked(partial(super().fit, data, rng))
+
+        def refits(self, data, rng):
+            return iter(partial(self.clocked, partial(next, super().refits(data, rng), None)), None)
+
+        def clocked(self, sample):
+            started = time.time()
+            if fit := sample():
+                self.sampling += (ended := time.time()) - started
+                clock = {"sampling": self.sampling, "working": ended - self.first}
+                fit.diagnostics |= clock | {"pid": os.getpid()}
             return fit
 
     return Clocked

@@ -265,7 +265,33 @@ def test_the_automatic_budget_grows_a_bounded_number_of_times():
     assert (easy.draws["mu"].shape, easy.diagnostics["refits"]) == ((2, 400), 0)
     ridge = "parameters { real a, b; } model { a ~ normal(0, 1000); b ~ normal(a, 0.01); }"
     hard = run(Datasets([({"a": 0, "b": 0}, {})]), Stan(ridge, max_treedepth=3), 1).fit(0)
-    assert (hard.draws["a"].shape, hard.diagnostics["refits"]) == ((4, 2000), 2)
+    assert (hard.draws["a"].shape, hard.diagnostics["refits"]) == ((4, 2000), 3)
+
+
+RIDGE = """
+    parameters { real a, b; }
+    model { a ~ std_normal(); b ~ normal(a, 0.15); }
+"""
+
+
+def test_slow_chains_go_on_where_they_stopped_and_stay_right():
+    pairs = Datasets([({"a": 0, "b": 0}, {})] * 20)
+    results = run(pairs, Stan(RIDGE, max_treedepth=4), 20)
+    fit = results.fit(results.fits.query("refits == 1")["sim"].iloc[0])
+    assert fit.draws["a"].shape == (2, 1200)
+    # Twenty fits have 2,000 effective draws or more, and these are four standard errors.
+    stats = results.select("a").stats
+    assert abs(stats["mean"].mean()) < 0.09
+    assert stats["sd"].mean() == pytest.approx(1, abs=0.065)
+
+
+def test_chains_under_random_transformed_data_are_never_joined():
+    program = "transformed data { real centre = normal_rng(0, 100); }" + RIDGE.replace(
+        "std_normal()", "normal(centre, 1)"
+    )
+    results = run(Datasets([({"a": 0, "b": 0}, {})] * 5), Stan(program, max_treedepth=4), 5)
+    refitted = results.fits.query("refits > 0")["sim"]
+    assert {results.fit(sim).draws["a"].shape[0] for sim in refitted} == {4}
 
 
 @both

@@ -17,7 +17,7 @@ _MOST_LOST_NODES = 5
 
 def batch_seconds(workers: int) -> float:
     """Short batches lose little to a fault; with many workers, long ones spare the driver."""
-    return min(max(0.25, workers / 16), 2)
+    return min(max(0.5, workers / 16), 2)
 
 
 class Backlog:

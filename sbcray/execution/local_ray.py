@@ -12,13 +12,16 @@ import shutil
 import signal
 import tempfile
 import threading
+import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from unittest import mock
 
 import ray
 from ray._private import node, ray_constants, services, utils, worker
+from ray._raylet import GcsClient
 
 _ENVIRONMENT = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on every platform, this means loopback only
@@ -61,6 +64,7 @@ def start() -> None:
         mock.patch.object(node.Node, "start_log_monitor"),
         # The node's agent then starts without the dashboard's modules, in half the time.
         mock.patch.object(utils, "get_dashboard_dependency_error", ImportError),
+        mock.patch.object(services, "get_node", partial(_once_registered, services.get_node)),
         # Ray would print its own account of each crash, which the results give already.
         mock.patch.object(worker, "listen_error_messages"),
     ):
@@ -73,6 +77,14 @@ def start() -> None:
             _temp_dir=_folder,
         )
     _node_id = ray.get_runtime_context().get_node_id()
+
+
+def _once_registered(get_node: Callable[[str, str], object], address: str, node_id: str) -> object:
+    """Ray looks for its new node once a second, and so waits half of that for nothing."""
+    client, deadline = GcsClient(address), time.monotonic() + 1
+    while not client.get_all_node_info() and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return get_node(address, node_id)
 
 
 @atexit.register

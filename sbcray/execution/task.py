@@ -72,7 +72,7 @@ class Job:
         """No task starts after `seconds`, so that one slow fit holds back no others."""
         started, builder, error = time.perf_counter(), BatchBuilder(self.fit_set), None
         fits: list[dict[str, Any]] = []
-        stats: list[Rows] = []
+        stats: list[Stack | Rows] = []
         for task in tasks:
             try:
                 simulation = task.simulation or simulate(self.generator, self.seed, task.sim)
@@ -87,13 +87,15 @@ class Job:
             stats += rows
             if time.perf_counter() - started > seconds or builder.size > BATCH_BYTES:
                 break
-        batch = builder.batch(stats_table(stats), fits_table(fits))
+        # The log densities are summarised last and together, which shares NumPy's overhead.
+        stats.sort(key=lambda part: isinstance(part, Stack))
+        batch = builder.batch(stats_table(rows_of(stats)), fits_table(fits))
         slowest = max((row.get("seconds", 0) for row in fits), default=0)
         return Outcome(batch, time.perf_counter() - started, slowest, error)
 
     def _fit(
         self, task: Task, simulation: Simulation, builder: BatchBuilder
-    ) -> tuple[dict[str, Any], list[Rows]]:
+    ) -> tuple[dict[str, Any], list[Stack | Rows]]:
         if task.failure:
             return {"status": task.failure[0], "error": task.failure[1]}, []
         with recorded_output() as output:
@@ -109,8 +111,8 @@ class Job:
         seconds, fit = time.perf_counter() - started, case.fit
 
         density = self._log_density(case)
-        others: list[Stack | Rows] = [case.derived(derived) for derived in self.derived]
-        rows = [parameters, *rows_of([case.log_density(*density), *others] if density else others)]
+        rows: list[Stack | Rows] = [parameters, *rows_of(map(case.derived, self.derived))]
+        rows += [case.log_density(*density)] if density else []
         _check_labels(rows)
         if self.keep_draws:
             builder.add_draws(task.sim, fit, (s.name for s in parameters.scalars), density)
@@ -198,7 +200,7 @@ def _failure(error: BaseException, data: Values) -> str:
     return f"{shortened(headline(error))}{hint}\n\n{shortened(trace)}"
 
 
-def _check_labels(rows: list[Rows]) -> None:
+def _check_labels(rows: list[Stack | Rows]) -> None:
     labels = [label for part in rows for scalars in part.scalars for label in scalars.labels]
     if len(set(labels)) < len(labels):
         twice = [label for label, count in Counter(labels).items() if count > 1]
