@@ -2,6 +2,7 @@
 
 import functools
 import subprocess
+import threading
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -11,6 +12,8 @@ import numpy as np
 from sbcray.values import Array
 
 DIGITS = 17  # every float64 exactly; CmdStan's default rounds, which makes false ties
+
+_patching = threading.Lock()
 
 
 def opened(executable: Path) -> Any:
@@ -39,7 +42,7 @@ def sampled(model: Any, **arguments: Any) -> dict[str, Array]:
     import stanio
 
     # cmdstanpy's own fit would go through each file four times.
-    with mock.patch.object(cmdstanpy.CmdStanMCMC, "from_files", dict):
+    with _patching, mock.patch.object(cmdstanpy.CmdStanMCMC, "from_files", dict):
         files = model.sample(show_progress=False, **arguments)["csv_files"]
     header, rows = stanio.read_csv(files)
     rows = rows.reshape(len(files), -1, rows.shape[-1])  # a single draw comes with no axis

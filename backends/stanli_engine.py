@@ -62,9 +62,8 @@ class Engine:
         for name in self._data:
             declared, given = found.get(f"sbcray_dims_{name}", ()), np.shape(data[name])
             # Stan counts a vector as n by 1, and axes of length 1 do not move any element.
-            if np.size(data[name]) and [n for n in declared if n != 1] != [
-                n for n in given if n != 1
-            ]:
+            wanted, found_axes = ([n for n in shape if n != 1] for shape in (declared, given))
+            if np.size(data[name]) and wanted != found_axes:
                 raise SBCError(
                     f'The data item "{name}" has shape {given}, but the Stan program declares '
                     f"{tuple(map(int, declared))}."

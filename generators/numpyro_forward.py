@@ -36,8 +36,7 @@ class Forward:
         if factors := [name for name, site in sample_sites(sites).items() if is_factor(site)]:
             raise SBCError(
                 "Forward sampling is not this model's prior: it ignores the factor "
-                f"{quoted(factors)}. "
-                "Write a generator that draws from the real prior."
+                f"{quoted(factors)}. Write a generator that draws from the real prior."
             )
         self._items: dict[str, str] = {}  # each observed site's data item
         self._batch: dict[str, tuple[int, ...]] = {}

@@ -44,10 +44,8 @@ class PriorDraws(Generator):
         self.function, self.design = simulate, design
         self.prior: Any
         if isinstance(prior, str | os.PathLike | Stan):
-            self.prior, self.libraries = (
-                prior if isinstance(prior, Stan) else Stan(prior),
-                Stan.libraries,
-            )
+            self.prior = prior if isinstance(prior, Stan) else Stan(prior)
+            self.libraries = Stan.libraries
             given = design if data is None else data
             self.data = named_values(
                 {} if given is None else given, "prior's data", NUMBERS_TEXT_TIMES
@@ -120,11 +118,8 @@ class PriorDraws(Generator):
             return {}
         coords = {}
         for name, value in truth.items():
-            if (
-                (column := name.removeprefix("r_").partition("__")[0]) != name
-                and name.startswith("r_")
-                and column in self.design
-            ):
+            column = name.removeprefix("r_").partition("__")[0]
+            if name.startswith("r_") and column in self.design:
                 labels = pd.Categorical(self.design[column]).categories
                 if len(labels) in (shape := np.shape(value)):
                     coords[name] = [None] * shape.index(len(labels)) + [list(labels)]

@@ -107,15 +107,12 @@ def _placeholders(model: Any) -> dict[Any, Any]:
         if (read := data_read_by(model, [source])) and source not in read:
             raise SBCError(
                 f'The model observes "{observed.name}" through a function of '
-                f"{quoted(d.name for d in read)}, "
-                "which cannot be undone to simulate it. Pass the transformed values as pm.Data."
+                f"{quoted(d.name for d in read)}, which cannot be undone to simulate it. Pass the "
+                "transformed values as pm.Data."
             )
         placeholders |= dict.fromkeys(read, observed)
-    if reused := [
-        d.name
-        for d in data_read_by(model, [*model.basic_RVs, *model.potentials])
-        if d in placeholders
-    ]:
+    read = data_read_by(model, [*model.basic_RVs, *model.potentials])
+    if reused := [data.name for data in read if data in placeholders]:
         raise SBCError(
             f"A distribution's parameters or a Potential read the observed data {quoted(reused)}, "
             "so the model cannot simulate them. Write a generator of your own."

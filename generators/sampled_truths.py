@@ -51,9 +51,8 @@ class SampledTruths:
             effective, problem = _effective_draws(fit)
             if not problem:
                 total = int(np.prod(next(iter(fit.draws.values())).shape[:2]))
-                kept = ranks.evenly_spaced(np.array([min(effective, total, _MOST_PER_FIT)]), total)[
-                    0
-                ]
+                count = min(effective, total, _MOST_PER_FIT)
+                [kept] = ranks.evenly_spaced(np.array([count]), total)
                 rng.shuffle(kept)  # so that a small study has truths from every chain
                 return {k: v.reshape(total, *v.shape[2:])[kept] for k, v in fit.draws.items()}
         raise SBCError(
@@ -90,10 +89,8 @@ def _effective_draws(fit: Fit) -> tuple[int, str | None]:
             label for k, v in fit.draws.items() for label in scalars_of(k, v.shape[2:]).labels
         ]
         worst = int(ess.argmin())
-        return (
-            0,
-            f'"{labels[worst]}" has R-hat {columns["rhat"][worst]:.2f} and ESS {ess[worst]:.0f}',
-        )
+        rhat = columns["rhat"][worst]
+        return 0, f'"{labels[worst]}" has R-hat {rhat:.2f} and ESS {ess[worst]:.0f}'
     if (divergences := fit.diagnostics.get("divergences", 0)) > _MOST_DIVERGENT * chains * length:
         return 0, f"it had {divergences} divergences"
     return int(ess.min() / ranks.DRAWS_PER_RANK), None

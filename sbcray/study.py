@@ -16,8 +16,9 @@ from sbcray.analysis.verdict import level_each
 from sbcray.derived import as_derived
 from sbcray.errors import SBCError, logger, whole_number
 from sbcray.execution.replay import check_unchanged, first_simulation
-from sbcray.execution.run import Options, fill, terminating_cleanly
+from sbcray.execution.run import Options, fill
 from sbcray.execution.shipping import versions
+from sbcray.execution.signals import terminating_cleanly
 from sbcray.execution.task import Job, set_up, simulate
 from sbcray.fingerprint import fingerprint
 from sbcray.interfaces import (
@@ -200,20 +201,9 @@ class Study:
             sets[key] = FitSet(
                 identity, variables, derived, self.keep_draws, backend.describe(), libraries, levels
             )
-            own = copy.copy(generator)  # each job sets its own up
-            jobs.append(
-                Job(
-                    own,
-                    backend,
-                    name,
-                    key,
-                    seed,
-                    self.variables,
-                    self.derived,
-                    self.keep_draws,
-                    unranked,
-                )
-            )
+            ranked = self.variables, self.derived, self.keep_draws, unranked
+            # A copy, as each job sets its generator up.
+            jobs.append(Job(copy.copy(generator), backend, name, key, seed, *ranked))
         return jobs, sets
 
     def _check_store(self, writer: Writer, generator: Generator, code: object, seed: int) -> None:

@@ -68,10 +68,7 @@ def _describe_block(draws: Array, independent: bool, out: Array) -> None:
 def _quantiles(ordered: Array, levels: Array) -> Array:
     """NumPy's default quantiles, except that an infinite neighbour wins instead of giving NaN."""
     position = levels * (ordered.shape[1] - 1)
-    low, high = (
-        ordered[:, np.floor(position).astype(int)],
-        ordered[:, np.ceil(position).astype(int)],
-    )
+    low, high = (ordered[:, nearest(position).astype(int)] for nearest in (np.floor, np.ceil))
     between = low + (high - low) * (position % 1)
     return np.where((low == high) | np.isinf(low), low, between)
 

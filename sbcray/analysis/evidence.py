@@ -18,16 +18,12 @@ _SPREADS = np.array([0.3, 0.5, 0.7, 0.85, 1.2, 1.45, 2, 3])
 _END_MASSES = np.array([[0.03], [0.1], [0.3]])
 _TILTS = (_BOTH_WAYS * [0.2, 0.45, 0.9]).ravel()
 _ENDS = np.isin(np.arange(CELLS), [0, CELLS - 1]) / 2
+_CROSSED = cell_probabilities((_BOTH_WAYS * [0.4, 1.2]).ravel(), np.array([[0.6], [1.6]]))
 
 _FIXED_BETS = [  # total stake, and the cells' chances under each fault
     (0.2, cell_probabilities(_SHIFTS, 1)),
     (0.2, cell_probabilities(0, _SPREADS)),
-    (
-        0.05,
-        cell_probabilities(_BOTH_WAYS * [0.4, 1.2], np.array([[[0.6]], [[1.6]]])).reshape(
-            -1, CELLS
-        ),
-    ),
+    (0.05, _CROSSED.reshape(-1, CELLS)),
     (0.1, (1 - _END_MASSES) / CELLS + _END_MASSES * _ENDS),
 ]
 _HISTOGRAM_STAKE, _SHRINKAGE_STAKE, _DATA_STAKE = 0.05, 0.2, 0.2

@@ -142,9 +142,8 @@ def explain(
         share = counts[:edge].sum() / n
         return SHAPE, f": {share:.0%} of truths are below its {edge / CELLS:.0%} quantile"
     if covariate is None:
-        return (
-            OVER_SHRUNK if effect > 0 else UNDER_SHRUNK
-        ), f": rank and centre correlate at {effect:.2f}"
+        fault = OVER_SHRUNK if effect > 0 else UNDER_SHRUNK
+        return fault, f": rank and centre correlate at {effect:.2f}"
     item, summary = covariate
     return misused(
         item

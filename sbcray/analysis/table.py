@@ -11,8 +11,8 @@ from sbcray.analysis.ranks import CELL_SCORES, CELLS, UNUSED, cells_of
 from sbcray.values import Array
 
 # What `RankTable.of` reads.
-STATS_COLUMNS = ["sim", "variable", "name", "max_rank", "pit", "truth", "centre", "z_score"]
-SUMMARY_COLUMNS = ["sim", "name", *dependence.SUMMARIES]
+RANK_COLUMNS = ["sim", "variable", "name", "max_rank", "pit", "truth", "centre", "z_score"]
+COVARIATE_COLUMNS = ["sim", "name", *dependence.SUMMARIES]
 
 
 @dataclass(frozen=True, eq=False)

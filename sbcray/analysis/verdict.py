@@ -67,9 +67,8 @@ class Health:
         if self.unreliable and lost > MOST_LOST * self.fits:
             doubts.append(
                 f"{self.unreliable:,} of {counted(self.fits, 'fit')} cannot be trusted: their "
-                "chains "
-                "did not mix, or hold NaN. Look at one with plot.pairs, then reparameterise or "
-                "draw more."
+                "chains did not mix, or hold NaN. Look at one with plot.pairs, then "
+                "reparameterise or draw more."
             )
         elif self.typical_ess < LOWEST_ESS:
             doubts.append(

@@ -20,8 +20,8 @@ from functools import partial
 from unittest import mock
 
 import ray
+from ray import _raylet
 from ray._private import node, ray_constants, services, utils, worker
-from ray._raylet import GcsClient
 
 _ENVIRONMENT = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on every platform, this means loopback only
@@ -81,7 +81,8 @@ def start() -> None:
 
 def _once_registered(get_node: Callable[[str, str], object], address: str, node_id: str) -> object:
     """Ray looks for its new node once a second, and so waits half of that for nothing."""
-    client, deadline = GcsClient(address), time.monotonic() + 1
+    client = _raylet.GcsClient(address)  # type: ignore[attr-defined]
+    deadline = time.monotonic() + 1
     while not client.get_all_node_info() and time.monotonic() < deadline:
         time.sleep(0.02)
     return get_node(address, node_id)

@@ -4,7 +4,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sbcray.analysis.stopping import Watch
-from sbcray.analysis.table import STATS_COLUMNS, SUMMARY_COLUMNS, RankTable
+from sbcray.analysis.table import COVARIATE_COLUMNS, RANK_COLUMNS, RankTable
 from sbcray.errors import SBCError, error_kind
 from sbcray.store.batch import Batch
 from sbcray.store.reader import joined
@@ -65,8 +65,8 @@ class EarlyStop:
             self._next += 1
         stats, self._stats = self._split(self._stats)
         summaries, self._summaries = self._split(self._summaries)
-        data = summaries.filter(pc.equal(summaries["role"], "data")).select(SUMMARY_COLUMNS)
-        frames = (rows.to_pandas(use_threads=False) for rows in (stats.select(STATS_COLUMNS), data))
+        data = summaries.filter(pc.equal(summaries["role"], "data")).select(COVARIATE_COLUMNS)
+        frames = (rows.to_pandas(use_threads=False) for rows in (stats.select(RANK_COLUMNS), data))
         self.watch.feed(RankTable.of(*frames))
 
     def _split(self, tables: list[pa.Table]) -> tuple[pa.Table, list[pa.Table]]:

@@ -79,13 +79,12 @@ class _Pool:
                 f"{has.get('CPU', 0):g} and {has.get('GPU', 0):g}."
             )
         # On the user's own machine their count holds, and a resting worker must reserve nothing.
-        keeps = self._private and not self._gpus
         self._reserved = 0 if self._private else self._cpus
         surroundings = Surroundings.here(local_ray.folder()) if self._private else None
         self._arguments = max(1, int(self._cpus)), surroundings
         # Libraries disturb each other: after PyMC, importing a part of NumPyro can break it.
         self._kind = self._arguments, self._versions
-        self._spares = spares.take(self._kind) if keeps else None
+        self._spares = spares.take(self._kind) if self._private and not self._gpus else None
         self._slots: list[_Slot] = []
         self._failed_starts = 0
         self._counted = self._last_ready = time.monotonic()

@@ -1,10 +1,7 @@
 """Filling one set of fits up to n: schedule what is missing, and write what comes back."""
 
-import signal
-import sys
-import threading
-from collections.abc import Generator, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Generator
+from contextlib import closing
 from dataclasses import dataclass
 from numbers import Real
 
@@ -100,27 +97,3 @@ def _outcomes(
     from sbcray.execution.pool import run_on_ray  # Ray takes a while to import
 
     return run_on_ray(job, backlog, options.workers, options.address, options.timeout)
-
-
-@contextmanager
-def terminating_cleanly() -> Iterator[None]:
-    """Let SIGTERM unwind the stack, as Ctrl-C does, unless the program handles it itself."""
-    ours = threading.current_thread() is threading.main_thread()
-    ours = ours and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
-    if ours:
-        signal.signal(signal.SIGTERM, _terminate)
-    try:
-        yield
-    except Terminated:
-        sys.exit(128 + signal.SIGTERM)
-    finally:
-        if ours:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
-
-
-class Terminated(KeyboardInterrupt):
-    """SIGTERM. Not a SystemExit, which inside a fit is that fit's own failure."""
-
-
-def _terminate(*_: object) -> None:
-    raise Terminated

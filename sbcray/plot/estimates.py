@@ -70,8 +70,7 @@ def contraction(axes: Axes, series: list[Series]) -> None:
     None,
     "rank, as a normal score",
     "A right model shows no trend. Squares: means of equal groups, which stay in the grey in 95% "
-    "of "
-    "studies.",
+    "of studies.",
 )
 def dependence(axes: Axes, series: list[Series]) -> None:
     """Ranks against the data summary that the verdict named, or else against the fit's centre."""

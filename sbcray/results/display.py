@@ -58,8 +58,8 @@ def as_html(story: Narrative) -> str:
     ]
     if story.prior:
         parts.append(
-            "<details><summary>The prior that was "
-            f"checked</summary><pre>{escape(story.prior)}</pre></details>"
+            "<details><summary>The prior that was checked</summary>"
+            f"<pre>{escape(story.prior)}</pre></details>"
         )
     # The classes keep a notebook from typesetting a label that holds dollar signs.
     return (

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from sbcray.analysis.ranking import Case
 from sbcray.analysis.summary import Thinning
-from sbcray.analysis.table import SUMMARY_COLUMNS, RankTable
+from sbcray.analysis.table import COVARIATE_COLUMNS, RankTable
 from sbcray.analysis.verdict import Health, Verdict, judge
 from sbcray.derived import Derived
 from sbcray.errors import SBCError, quoted
@@ -92,7 +92,7 @@ class View:
             {name: manifest.sets[key] for name, key in manifest.backends.items()},
             frame.assign(_reader=0, _stored_sim=frame["sim"], _attempts=frame["sim"].map(attempts)),
             to_frame(current(stats).drop_columns("set")),
-            simulations.loc[simulations["role"] == "data", SUMMARY_COLUMNS],
+            simulations.loc[simulations["role"] == "data", COVARIATE_COLUMNS],
             (reader,),
             tuple(manifest.dropped),
             Thinning(*manifest.thinning) if manifest.thinning else None,
@@ -105,9 +105,8 @@ class View:
         fits = self.fits[keep].reset_index(drop=True)
         rows = np.zeros(len(self.stats), dtype=bool)
         for backend, group in fits.groupby("backend"):
-            rows |= (
-                (self.stats["backend"] == backend) & self.stats["sim"].isin(group["sim"])
-            ).to_numpy()
+            of_backend = self.stats["backend"] == backend
+            rows |= (of_backend & self.stats["sim"].isin(group["sim"])).to_numpy()
         return replace(self, fits=fits, stats=self.stats[rows].reset_index(drop=True))
 
     @property

@@ -77,8 +77,7 @@ def find_manifest(folder: Path) -> Manifest | None:
     if others:
         raise SBCError(
             f"{folder} is not an sbcray store: it has no {MANIFEST}, and holds "
-            f"{quoted(others, 5)}. "
-            "Choose a new or empty folder."
+            f"{quoted(others, 5)}. Choose a new or empty folder."
         )
     return None
 
