@@ -92,7 +92,7 @@ def _clocked(kind):
             if fit := sample():
                 self.sampling += (ended := time.time()) - started
                 clock = {"sampling": self.sampling, "working": ended - self.first}
-                fit.diagnostics |= clock | {"pid": os.getpid()}
+                fit.diagnostics |= clock | {"pid": os.getpid(), "first": self.first}
             return fit
 
     return Clocked
@@ -110,6 +110,7 @@ def _study(generator, backend, model, n, **settings):
         "status": results.verdict.status,
         "ess": results.fits["min_ess_bulk"].median(),
         "unreliable": (health.unreliable + health.failed) / n,
+        "first": results.fits["first"].min(),
         "each": clocks["sampling"] / n,
         "share": clocks["sampling"] / clocks["working"],
     }

@@ -47,10 +47,10 @@ def python(*arguments):
 
 
 def program(name, *arguments):
-    output, seconds = timed(
-        lambda: python("-m", "benchmarks.programs", name, json.dumps(arguments))
-    )
-    return {"seconds": seconds} | json.loads(output.splitlines()[-1])
+    started = time.time()
+    output = python("-m", "benchmarks.programs", name, json.dumps(arguments))
+    clock = {"started": started, "seconds": time.time() - started}
+    return clock | json.loads(output.splitlines()[-1])
 
 
 def say(text):
@@ -71,7 +71,7 @@ def baseline(workload):
 def against(label, found, n, per_simulation):
     say(
         f"{label}: {found['seconds']:.1f} s, {per_simulation * n / found['seconds']:.2f} times "
-        "the baseline, "
+        f"the baseline, first fit after {found['first'] - found['started']:.1f} s, "
         f"{found['ess'] * n / found['seconds']:,.0f} ESS/s, {found['unreliable']:.1%} unreliable, "
         f"{found['share']:.0%} of the time in the sampler at {found['each'] * 1000:.0f} ms a fit, "
         f"{found['status']}"

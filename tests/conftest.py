@@ -43,6 +43,15 @@ def run(generator, backend, n, *, seed=1, workers=0, options=None, **study):
     )
 
 
+def assert_right(results):
+    """For a right model on a real sampler, whose draws differ between processors and versions.
+
+    There are some twenty such checks, so they share the 5% that one verdict would spend.
+    """
+    assert results.verdict.p_value > 0.05 / 20, results
+    assert not results.verdict.doubts
+
+
 def need(available, what):
     """Skip where something is missing, except in CI, where that is a failure."""
     if not available:

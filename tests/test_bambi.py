@@ -12,7 +12,7 @@ from sbcray import SBCError, Study
 from sbcray.backends import Bambi
 from sbcray.generators import PriorDraws, PriorPredictive
 from sbcray.testing import check_backend, check_generator
-from tests.conftest import run
+from tests.conftest import assert_right, run
 
 pytestmark = pytest.mark.slow
 
@@ -34,7 +34,7 @@ def gaussian(formula="y ~ x", **priors):
 
 def test_the_mixed_model_example_passes():
     results = runpy.run_module("examples.mixed_model")["results"]
-    assert results.verdict.status == "pass"
+    assert_right(results)
     assert set(results.stats["variable"]) == {
         "Intercept",
         "x",
@@ -51,7 +51,7 @@ def test_a_covariate_far_from_zero_has_its_intercept_on_bambis_reported_scale():
 
     model = gaussian()
     results = run(PriorDraws(model, simulate), Bambi(model), 100)
-    assert results.verdict.status == "pass"
+    assert_right(results)
     fit, centred = results.fit(0), DESIGN["x"] - 100
     slope = centred @ fit.data["y"] / (centred @ centred + 1)
     error = 4.5 * fit.draws["Intercept"].std() / 300**0.5
@@ -115,7 +115,7 @@ def test_each_family_is_simulated_from_its_likelihood_and_passes(family):
         below = distribution.cdf(y - 1) if y.dtype.kind == "i" else distribution.cdf(y)
         uniforms.append(below + rng.uniform(size=20) * (distribution.cdf(y) - below))
     assert stats.kstest(np.ravel(uniforms), "uniform").pvalue > 0.001
-    assert run(generator, Bambi(model), 30).verdict.status == "pass"
+    assert_right(run(generator, Bambi(model), 30))
 
 
 def test_subjects_are_deviations_under_the_designs_labels():

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.conftest import isolated
+from tests.conftest import ROOT, isolated, need
 
 pytestmark = pytest.mark.slow
 
@@ -101,6 +101,7 @@ SCENARIO = """
 
 
 def test_a_cluster_with_no_shared_disk_loses_a_node_gains_one_and_changes_no_number(scripts):
+    need(not ROOT.is_relative_to("/tmp"), "a checkout outside /tmp, which its nodes cannot see")
     files = {
         "own.py": OWN_MODULE,
         "prior.py": "SD = 1",
@@ -168,6 +169,7 @@ def test_demand_beyond_the_cluster_is_shown_to_the_autoscaler_and_then_withdrawn
         """,
     )
     command = ["sh", "-c", 'ip route delete default && exec "$0" scenario.py', sys.executable]
+    scripts.environment["RAY_SCHEDULER_EVENTS"] = "0"  # or the autoscaler may print too
     grown, waiting, message = scripts.output(*isolated(*command)).splitlines()
     assert grown == "ALIVE PENDING_CREATION"
     assert waiting == "DEAD DEAD PENDING_CREATION"

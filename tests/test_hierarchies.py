@@ -13,7 +13,7 @@ from sbcray import SBCError, Study
 from sbcray.backends import Stan
 from sbcray.generators import Posterior, PriorDraws, Rejection
 from sbcray.testing import check_generator
-from tests.conftest import run
+from tests.conftest import assert_right, run
 
 PROGRAM = """
 data { int N; int J; array[N] int subject; vector[N] y; int prior_only; }
@@ -183,7 +183,7 @@ def test_the_recall_example_passes_at_all_levels_and_fails_on_values_for_deviati
             return simulation
 
     results = recall["study"].run(30, progress=False)
-    assert results.verdict.status == "pass"
+    assert_right(results)
     assert {"b_p", "sd_subject[1]", "cor_subject", "r_subject[s07,1]"} < set(
         results.stats["variable"]
     )
@@ -210,7 +210,7 @@ def test_posterior_sbc_draws_from_the_posterior_and_passes_a_conjugate_model():
     )
     check_generator(Posterior(backend, OBSERVED, ten_more))
     results = run(Posterior(backend, OBSERVED, ten_more), backend, 200)
-    assert results.verdict.status == "pass"
+    assert_right(results)
     truths = results.select("mu").stats["truth"]
     assert stats.kstest(truths, stats.norm(*toys.posterior(OBSERVED["y"])).cdf).pvalue > 0.001
     data = results.fit(0).data

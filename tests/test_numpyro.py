@@ -12,7 +12,7 @@ from sbcray import SBCError, Study
 from sbcray.backends import NumPyro
 from sbcray.generators import Datasets, PriorPredictive
 from sbcray.testing import check_backend, check_generator
-from tests.conftest import run
+from tests.conftest import assert_right, run
 
 pytestmark = pytest.mark.slow
 CENTRES = 10.0 * np.arange(6).reshape(2, 3)
@@ -35,7 +35,7 @@ DATA = {"centres": CENTRES, "y": np.zeros(10), "counts": np.zeros(2, int)}
 
 def test_a_model_checks_itself_with_one_compile_and_recovers_closed_forms(capsys):
     results = run(PriorPredictive(model, DATA), NumPyro(model), 200)
-    assert results.verdict.status == "pass"
+    assert_right(results)
     assert capsys.readouterr().out.count("traced") < 50
     assert {"divergences", "treedepth_hits", "min_bfmi"} < set(results.fits)
     fit, found = results.fit(0), results.stats.query("sim == 0").set_index("variable")

@@ -14,7 +14,7 @@ from sbcray.backends import PyMC
 from sbcray.generators import Datasets, Posterior, PriorDraws, PriorPredictive
 from sbcray.interfaces import prepared
 from sbcray.testing import check_backend, check_generator
-from tests.conftest import assert_no_growth, run
+from tests.conftest import assert_no_growth, assert_right, run
 
 slow = pytest.mark.slow
 CENTRES = 10.0 * np.arange(6).reshape(2, 3)
@@ -125,7 +125,7 @@ def test_a_model_checks_itself_on_ray_with_one_compile_and_is_left_as_it_was():
     before = PriorPredictive(model), pickle.dumps([d.get_value() for d in model.data_vars])
     expected = prepared(before[0]).fingerprint()
     results = run(PriorPredictive(model), PyMC(model), 100, workers=1)
-    assert results.verdict.status == "pass"
+    assert_right(results)
     assert {"z[ann]", "residual", "log_density"} < set(results.stats["variable"])
     assert list(results.fit(0).data) == ["centres", "y", "counts"]
     assert prepared(PriorPredictive(model)).fingerprint() == expected
@@ -266,7 +266,7 @@ def test_discrete_parameters_get_pymcs_own_steps():
         z = pm.Bernoulli("z", 0.5)
         pm.Normal("y", z, 3, observed=np.zeros(10))
     results = run(PriorPredictive(model), PyMC(model), 40)
-    assert results.verdict.status == "pass"
+    assert_right(results)
     exact = [1 / (1 + np.exp(-(results.fit(s).data["y"] - 0.5).sum() / 9)) for s in range(40)]
     np.testing.assert_allclose(results.select("z").stats["mean"], exact, atol=0.1)
 
@@ -290,9 +290,11 @@ def test_a_custom_density_reaches_a_worker_and_an_unordered_truth_is_reported():
 def test_the_example_finds_its_bugs_and_clears_the_fix(bug, n):
     from examples.pymc_logistic import check
 
-    verdict = check(bug, n, workers=0).verdict
-    assert verdict.status == ("fail" if bug else "pass")
-    assert ("alpha" in set(verdict.findings["variable"])) == bool(bug)
+    results = check(bug, n, workers=0)
+    if bug:
+        assert "alpha" in set(results.verdict.findings["variable"])
+    else:
+        assert_right(results)
 
 
 def test_settings_that_a_method_lacks_are_refused():
@@ -336,7 +338,7 @@ def test_posterior_sbc_doubles_the_models_own_data():
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("slope") * pm.Data("x", x), observed=3 * x)
     results = run(Posterior(PyMC(model)), PyMC(model), 100)
-    assert results.verdict.status == "pass"
+    assert_right(results)
     data = results.fit(0).data
     assert (data["x"].tolist(), data["y"][:8].tolist()) == ([*x, *x], [*3 * x])
     precision = x @ x + 1

@@ -17,7 +17,7 @@ from sbcray.backends import CmdStan, Stan
 from sbcray.generators import Datasets
 from sbcray.interfaces import prepared
 from sbcray.testing import check_backend
-from tests.conftest import assert_no_growth, gone, run, wait_until
+from tests.conftest import assert_no_growth, assert_right, gone, run, wait_until
 
 both = pytest.mark.parametrize("backend", [Stan, CmdStan])
 both_cmdstan_slow = pytest.mark.parametrize(
@@ -131,7 +131,7 @@ def test_the_two_backends_agree_on_the_density_and_the_columns():
 @both
 def test_a_right_program_passes_with_data_of_many_sizes(backend):
     results = run(generator, backend(PROGRAM), 40)
-    assert results.verdict.status == "pass"
+    assert_right(results)
     assert "R-hat above 1.05" not in str(results)
 
 
@@ -389,7 +389,7 @@ def test_many_workers_on_a_cold_cache_compile_once(monkeypatch, tmp_path):
     backends = {name: CmdStan(planted.POISSON, method) for name, method in methods.items()}
     results = run(toys.poisson, backends, 200, workers=4)
     assert (tmp_path / "calls").read_text() == "called\n"
-    assert results.select(backend="nuts").verdict.status == "pass"
+    assert_right(results.select(backend="nuts"))
     assert set(results.verdict.findings["backend"]) == {"advi"}
 
 
@@ -408,10 +408,7 @@ def test_a_compile_that_was_begun_ahead_ends_with_the_run(monkeypatch, tmp_path)
 def test_the_doubled_prior_fails_and_the_fixed_model_passes(backend):
     wrong = run(simulators.logistic, backend(STAN / "logistic_two_priors.stan"), 100, workers=2)
     assert wrong.verdict.findings["variable"][0] == "beta[0]"
-    assert (
-        run(simulators.logistic, backend(STAN / "logistic.stan"), 200, workers=2).verdict.status
-        == "pass"
-    )
+    assert_right(run(simulators.logistic, backend(STAN / "logistic.stan"), 200, workers=2))
 
 
 def test_the_log_density_alone_catches_a_lost_correlation():

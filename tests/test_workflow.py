@@ -9,6 +9,7 @@ import pytest
 from scipy.stats import binom
 
 from examples.simulators import overdispersed
+from tests.conftest import assert_right
 
 pytestmark = pytest.mark.slow
 
@@ -47,7 +48,7 @@ def test_ordered_rates_diverge_where_they_are_close_and_the_rest_pass(steps):
     # The published 31% is for 4,000 draws a fit, which have more chances to diverge than 1,000.
     assert 0.31 / 4 < diverged.mean() < 0.31
     assert gaps[diverged].median() < gaps[~diverged].median() / 2
-    assert steps.calm.verdict.status == "pass"
+    assert_right(steps.calm)
     coverage = steps.calm.coverage(level=0.999)
     assert coverage["width_represented"].between(coverage["ci_low"], coverage["ci_high"]).all()
 
@@ -63,7 +64,7 @@ def test_the_doubled_prior_fails_on_the_intercepts_ranks(steps):
 
 
 def test_the_fixed_regression_passes_and_follows_the_diagonal(steps):
-    assert steps.logistic.verdict.status == "pass"
+    assert_right(steps.logistic)
     beta = steps.logistic.select("beta").stats
     assert np.polyfit(beta["mean"], beta["truth"], 1)[0] == pytest.approx(1, abs=0.1)
 
@@ -76,5 +77,5 @@ def test_the_full_model_diverges_where_counts_are_not_overdispersed(steps):
 
 def test_realistic_data_end_the_divergences(steps):
     assert (steps.final.fits["divergences"] > 0).mean() < 0.03
-    assert steps.final.verdict.status == "pass"
+    assert_right(steps.final)
     assert near(steps.excludes_zero, 0.506, 500)
