@@ -5,16 +5,17 @@ import os
 import re
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from sbcray.backends import cmdstan_build, cmdstan_calls
-from sbcray.backends.fits import copies_adjacent, nuts_fit, true_density
+from sbcray.backends.fits import copies_adjacent, true_density
 from sbcray.backends.mcmc import CHAINS_ONLY, Budget
-from sbcray.backends.stan_backend import STAN_STATS, StanBackend
+from sbcray.backends.stan_backend import Run, StanBackend
 from sbcray.backends.stan_data import stan_json
 from sbcray.errors import SBCError
 from sbcray.execution.output import shortened
@@ -93,18 +94,15 @@ class CmdStan(StanBackend):
 
     def sample(self, data: Values, budget: Budget, seed: int) -> Fit:
         with self._private_folder(data) as folder:
-            arguments = {
-                "data": folder / "data.json",
-                "seed": seed,
-                "output_dir": folder,
-                "sig_figs": cmdstan_calls.DIGITS,
-            }
+            arguments = _arguments(folder, seed)
             if (inits := self.initial_values(data)) is not None:
                 (folder / "inits.json").write_text(stan_json(inits, inits))
                 arguments["inits"] = str(folder / "inits.json")
-            run = self._nuts if self.method == "sample" else self._approximation
             try:
-                fit = run(budget, arguments | self.options)
+                if self.method == "sample":
+                    self.runs = [self._nuts(budget, arguments | self.options)]
+                    return self.joined()
+                fit = self._approximation(budget, arguments | self.options)
             except RuntimeError as error:
                 # cmdstanpy's message lists temporary files, and Stan's own is in its output.
                 failure = RuntimeError(self._reason(log := self._log(folder), error))
@@ -113,25 +111,36 @@ class CmdStan(StanBackend):
             fit.log = self._log(folder)
             return fit
 
-    def _nuts(self, budget: Budget, arguments: dict[str, Any]) -> Fit:
-        settings = {
-            "adapt_engaged": budget.warmup > 0,
-            "adapt_delta": self.target_accept,
-            "max_treedepth": self.max_treedepth,
-            "refresh": budget.warmup + budget.draws,
-        } | (_EARLY_WINDOWS if self.hurries(budget) else {})
-        columns = cmdstan_calls.sampled(
+    def go_on(self, data: Values, budget: Budget, seed: int) -> Run | None:
+        last = self.runs[-1]
+        tuned = {
+            "inits": [last.point(self.parameters(), chain, -1) for chain in range(budget.chains)],
+            "inv_metric": [np.array(metric) for metric in last.inv_metric],
+            "step_size": float(last.step_size),
+        }
+        with self._private_folder(data) as folder, suppress(RuntimeError):
+            run = self._nuts(budget, _arguments(folder, seed) | tuned)
+            return replace(run, inv_metric=last.inv_metric)  # CmdStan writes only one that it tuned
+        return None
+
+    def _nuts(self, budget: Budget, arguments: dict[str, Any]) -> Run:
+        adapting = (
+            {"adapt_delta": self.target_accept} if budget.warmup else {"adapt_engaged": False}
+        )
+        run = cmdstan_calls.sampled(
             self._model,
             chains=budget.chains,
             iter_warmup=budget.warmup,
             iter_sampling=budget.draws,
+            max_treedepth=self.max_treedepth,
             parallel_chains=self.threads,
             force_one_process_per_chain=self.threads > 1,
-            **settings | arguments,
+            **adapting
+            | {"refresh": budget.warmup + budget.draws}
+            | (_EARLY_WINDOWS if self.hurries(budget) else {})
+            | arguments,
         )
-        draws = {name: values for name, values in columns.items() if not name.endswith("__")}
-        stats = {ours: columns[theirs] for ours, theirs in STAN_STATS.items()}
-        return nuts_fit(draws, stats, self.max_treedepth or 10)
+        return replace(run, log=self._log(arguments["output_dir"]))
 
     def _approximation(self, budget: Budget, arguments: dict[str, Any]) -> Fit:
         if self.method == "laplace" and "inits" in arguments:
@@ -199,3 +208,8 @@ class CmdStan(StanBackend):
             if reasons and "converged" not in str(error)
             else str(error).partition("\n")[0]
         )
+
+
+def _arguments(folder: Path, seed: int) -> dict[str, Any]:
+    files = {"data": folder / "data.json", "output_dir": folder}
+    return files | {"seed": seed, "sig_figs": cmdstan_calls.DIGITS}

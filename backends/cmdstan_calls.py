@@ -1,6 +1,7 @@
 """Running a compiled Stan program through cmdstanpy, without the costs that rival a short fit."""
 
 import functools
+import json
 import subprocess
 import threading
 from pathlib import Path
@@ -9,7 +10,7 @@ from unittest import mock
 
 import numpy as np
 
-from sbcray.values import Array
+from sbcray.backends.stan_backend import Run
 
 DIGITS = 17  # every float64 exactly; CmdStan's default rounds, which makes false ties
 
@@ -36,17 +37,19 @@ def _run(own: Any, runset: Any, idx: int, **options: Any) -> None:
     runset._set_retcode(idx, ended.returncode)
 
 
-def sampled(model: Any, **arguments: Any) -> dict[str, Array]:
-    """Every variable and sampler statistic, shaped ``(chain, draw, *shape)``."""
+def sampled(model: Any, **arguments: Any) -> Run:
     import cmdstanpy
     import stanio
 
     # cmdstanpy's own fit would go through each file four times.
     with _patching, mock.patch.object(cmdstanpy.CmdStanMCMC, "from_files", dict):
-        files = model.sample(show_progress=False, **arguments)["csv_files"]
-    header, rows = stanio.read_csv(files)
-    rows = rows.reshape(len(files), -1, rows.shape[-1])  # a single draw comes with no axis
-    return dict(stanio.stan_variables(stanio.parse_header(header), rows))
+        files = model.sample(show_progress=False, **arguments)
+    header, rows = stanio.read_csv(files["csv_files"])
+    rows = rows.reshape(len(rows), -1, rows.shape[-1])  # a single draw comes with no axis
+    columns = stanio.stan_variables(stanio.parse_header(header), rows)
+    tuned = [path for path in map(Path, files["metric_files"] or ()) if path.exists()]
+    metrics = [json.loads(text) for path in tuned if (text := path.read_text())]
+    return Run(columns, [metric["inv_metric"] for metric in metrics], columns["stepsize__"].min())
 
 
 def log_prob(model: Any, point: Path, data: Path) -> float:

@@ -6,6 +6,7 @@ what they have as if it were all. So these drive the same kernels directly.
 
 import copy
 import dataclasses
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol
 from unittest import mock
@@ -48,6 +49,7 @@ class Nutpie:
             # nutpie checks draws against coordinates, which go stale when the data change size.
             mock.patch.multiple(space.model, named_vars_to_dims={}, _coords={}),
             uncompiled(),  # for its helpers; the density and gradient still go through Numba
+            _plain_shape_errors(),
         ):
             compiled = nutpie.compile_pymc_model(space.model, var_names=[])
         self._compiled = dataclasses.replace(
@@ -91,6 +93,17 @@ class Nutpie:
             {name: column(draws, name).reshape(shape) for name, shape in shapes.items()},
             {ours: column(stats, theirs) for ours, theirs in names.items()},
         )
+
+
+def _plain_shape_errors() -> AbstractContextManager[object]:
+    """Numba takes two seconds to compile the wording of an error that nutpie never shows."""
+    from numba.extending import register_jitable
+
+    @register_jitable  # type: ignore[untyped-decorator]
+    def refuse(given: Any, wanted: Any) -> None:
+        raise ValueError("An array was assigned to a slice of another shape.")
+
+    return mock.patch("numba.np.arrayobj.raise_with_shape_context", refuse, create=True)
 
 
 class Steps:

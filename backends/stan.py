@@ -1,21 +1,19 @@
 """Stan's NUTS inside the worker's process, with no C++ toolchain."""
 
 import inspect
-from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from sbcray.backends.fits import nuts_fit, true_density
-from sbcray.backends.mcmc import Budget, library_seed
-from sbcray.backends.stan_backend import STAN_STATS, StanBackend
-from sbcray.backends.stanli_chains import resumed, scouted
+from sbcray.backends.fits import true_density
+from sbcray.backends.mcmc import Budget
+from sbcray.backends.stan_backend import Run, StanBackend
+from sbcray.backends.stanli_chains import resumed, sampled, scouted
 from sbcray.backends.stanli_engine import Engine
 from sbcray.execution.output import native_output
 from sbcray.interfaces import Fit
 from sbcray.values import Array, Values
-
-_MORE_DRAWS = 800, 2400  # each triples the chains
 
 
 class Stan(StanBackend):
@@ -45,23 +43,17 @@ class Stan(StanBackend):
             settings = self._settings(budget, seed) | {"inits": start}
             if self.hurries(budget) and model.n_unconstrained:
                 settings = scouted(model, self.parameters(), **settings)
-            self._runs = [model.sample(warmup=budget.warmup, samples=budget.draws, **settings)]
-        self._log = output.text()
-        return self._fit()
+            run = sampled(model, warmup=budget.warmup, samples=budget.draws, **settings)
+        self.runs = [replace(run, log=output.text())]
+        return self.joined()
 
-    def refits(self, data: Values, rng: np.random.Generator) -> Iterator[Fit]:
-        """The first chains go on, in place of the middle budget, where they can."""
-        first, *later = self.budgets
-        # Going on takes a new seed, under which transformed data would be drawn anew.
-        for draws in _MORE_DRAWS if self.hurries(first) and not self.program.draws_data else ():
-            with native_output() as output:
-                if not (resume := resumed(self._model, self.parameters(), self._runs[-1])):
-                    break
-                settings = self._settings(first, library_seed(rng)) | resume
-                self._runs.append(self._model.sample(samples=draws, **settings))
-            self._log, later = self._log + output.text(), later[-1:]
-            yield self._fit()
-        yield from (self.sample(data, budget, library_seed(rng)) for budget in later)
+    def go_on(self, data: Values, budget: Budget, seed: int) -> Run | None:
+        with native_output() as output:
+            if not (tuned := resumed(self._model, self.parameters(), self.runs[-1])):
+                return None
+            settings = self._settings(budget, seed) | tuned
+            run = sampled(self._model, warmup=0, samples=budget.draws, **settings)
+        return replace(run, log=output.text())
 
     def _settings(self, budget: Budget, seed: int) -> dict[str, Any]:
         return self.options | {
@@ -72,15 +64,6 @@ class Stan(StanBackend):
             "parallel_chains": self.threads,
             "refresh": 0,
         }
-
-    def _fit(self) -> Fit:
-        runs = self._runs
-        draws = {name: np.hstack([run.draws(name) for run in runs]) for name in runs[0].variables}
-        stats = {
-            ours: np.hstack([run[theirs].reshape(run.n_chains, -1) for run in runs])
-            for ours, theirs in STAN_STATS.items()
-        }
-        return nuts_fit(draws, stats, self.max_treedepth or 10, log=self._log)
 
     def log_density(self, data: Values, truth: Values, fit: Fit) -> tuple[float, Array] | None:
         if (point := self.true_parameters(truth, fit)) is None:

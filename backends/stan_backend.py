@@ -1,16 +1,20 @@
 """What the two Stan backends share."""
 
 import os
-from collections.abc import Sequence
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
-from sbcray.backends.fits import true_point
-from sbcray.backends.mcmc import MCMC, Budget
+import numpy as np
+
+from sbcray.backends.fits import nuts_fit, true_point
+from sbcray.backends.mcmc import MCMC, Budget, library_seed
 from sbcray.backends.stan_program import StanProgram, StanSource
 from sbcray.errors import SBCError
 from sbcray.fingerprint import fingerprint
 from sbcray.interfaces import Fit
-from sbcray.values import Values
+from sbcray.values import Array, Values
 
 STAN_STATS = {
     "diverging": "divergent__",
@@ -18,10 +22,31 @@ STAN_STATS = {
     "energy": "energy__",
     "lp": "lp__",
 }
+_MORE_DRAWS = 800, 2400  # each triples the chains
+
+
+@dataclass(frozen=True)
+class Run:
+    """One call of NUTS: its output, shaped ``(chain, draw, *shape)``, and its tuning.
+
+    Stan takes one step size for all chains, and the smallest suits each.
+    """
+
+    columns: dict[str, Array]
+    inv_metric: Any
+    step_size: float
+    log: str = ""
+
+    def point(self, parameters: list[str], chain: int, draw: int) -> Values:
+        # Stan's output leaves out an array of size 0.
+        columns = self.columns
+        return {k: columns[k][chain, draw] if k in columns else np.empty(0) for k in parameters}
 
 
 class StanBackend(MCMC):
     program: StanProgram
+    runs: list[Run]
+    """The stretches that make up the last fit's chains."""
 
     def __init__(
         self,
@@ -55,6 +80,33 @@ class StanBackend(MCMC):
         comes.
         """
         return budget in self.budgets[:-1] and not self.options
+
+    def refits(self, data: Values, rng: np.random.Generator) -> Iterator[Fit]:
+        """The first chains go on, in place of the middle budget, where they can."""
+        first, *later = self.budgets
+        # Going on takes a new seed, under which transformed data would be drawn anew.
+        for draws in _MORE_DRAWS if self.hurries(first) and not self.program.draws_data else ():
+            if not (
+                run := self.go_on(data, replace(first, warmup=0, draws=draws), library_seed(rng))
+            ):
+                break
+            self.runs.append(run)
+            later = later[-1:]
+            yield self.joined()
+        yield from (self.sample(data, budget, library_seed(rng)) for budget in later)
+
+    @abstractmethod
+    def go_on(self, data: Values, budget: Budget, seed: int) -> Run | None:
+        """More draws from where the last of `runs` ended, if that point can be recovered."""
+
+    def joined(self) -> Fit:
+        runs = self.runs
+        columns = {name: np.hstack([run.columns[name] for run in runs]) for name in runs[0].columns}
+        draws = {name: values for name, values in columns.items() if not name.endswith("__")}
+        stats = {ours: columns[theirs] for ours, theirs in STAN_STATS.items()}
+        return nuts_fit(
+            draws, stats, self.max_treedepth or 10, log="".join(run.log for run in runs)
+        )
 
     def true_parameters(self, truth: Values, fit: Fit) -> Values | None:
         """The truth of the parameters block, if it fixes the point that the sampler would be at.

@@ -6,7 +6,6 @@ Each prints one line of JSON. A baseline gives its own `seconds`, which leave ou
 import json
 import logging
 import os
-import resource
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -172,7 +171,8 @@ def exact(n, store, draws=200):
         return load(*arguments)
 
     def peak():
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+        # Not getrusage, whose peak starts at that of the parent process.
+        return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
 
     peaks, load = {}, View.of
     with mock.patch.object(View, "of", loading):

@@ -274,11 +274,14 @@ RIDGE = """
 """
 
 
-def test_slow_chains_go_on_where_they_stopped_and_stay_right():
+@both_cmdstan_slow
+def test_slow_chains_go_on_where_they_stopped_and_stay_right(backend):
     pairs = Datasets([({"a": 0, "b": 0}, {})] * 20)
-    results = run(pairs, Stan(RIDGE, max_treedepth=4), 20)
+    results = run(pairs, backend(RIDGE, max_treedepth=4), 20)
     fit = results.fit(results.fits.query("refits == 1")["sim"].iloc[0])
     assert fit.draws["a"].shape == (2, 1200)
+    # A chain that started anew would be far off the ridge, and climb for several draws.
+    assert fit.sample_stats["lp"].min() > -15
     # Twenty fits have 2,000 effective draws or more, and these are four standard errors.
     stats = results.select("a").stats
     assert abs(stats["mean"].mean()) < 0.09
