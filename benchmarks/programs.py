@@ -68,6 +68,8 @@ def simuk_baseline(name, n):
         model, options = NUTS(model), {"data_dir": {key: workloads.LOGISTIC[key] for key in "Xy"}}
     else:
         model = model()
+    # Other simulations first, so that what it compiles only once is not scaled up with the rest.
+    simuk.SBC(model, num_simulations=1, seed=2, **options).run_simulations()
     started = time.perf_counter()
     simuk.SBC(model, num_simulations=n, seed=1, **options).run_simulations()
     return {"seconds": time.perf_counter() - started}

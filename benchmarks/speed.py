@@ -33,8 +33,6 @@ def python(*arguments):
     """A new process with empty compile caches."""
     with tempfile.TemporaryDirectory() as cache:
         cold = {"SBCRAY_CACHE": cache, "PYTENSOR_FLAGS": f"base_compiledir={cache}"}
-        if arguments[2:3] == ("simuk_baseline",):
-            cold = {}  # a baseline's compile is left out, as far as it can be
         done = subprocess.run(
             [sys.executable, *map(str, arguments)],
             env=os.environ | cold,
