@@ -26,7 +26,7 @@ WORKFLOW = {  # the workflow's other steps, with their numbers of fits
     "full": (simulators.full, simulators.STAN / "full.stan", 200),
 }
 TWO_PRIORS = simulators.logistic, simulators.STAN / "logistic_two_priors.stan", 83
-"""With the number of simulations at which gamma has 80% power, from the scorecard."""
+"""With about the number of simulations at which gamma has 80% power, from the scorecard."""
 
 ALL = STAN | UNTUNED | WORKFLOW | {"two_priors": TWO_PRIORS}
 
