@@ -45,7 +45,7 @@ def test_unordered_labels_swap_between_chains(steps):
 def test_ordered_rates_diverge_where_they_are_close_and_the_rest_pass(steps):
     truths = steps.ordered.stats.pivot(index="sim", columns="variable", values="truth")
     gaps, diverged = truths["mu[1]"] - truths["mu[0]"], steps.ordered.fits["divergences"] > 0
-    # The published 31% is for 4,000 draws a fit, which have more chances to diverge than 1,000.
+    # The published 31% is for 4,000 draws a fit, which have more chances to diverge than 800.
     assert 0.31 / 4 < diverged.mean() < 0.31
     assert gaps[diverged].median() < gaps[~diverged].median() / 2
     assert_right(steps.calm)
