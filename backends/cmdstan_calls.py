@@ -41,7 +41,7 @@ def sampled(model: Any, **arguments: Any) -> Run:
     import cmdstanpy
     import stanio
 
-    # cmdstanpy's own fit would go through each file four times.
+    # cmdstanpy's own fit would go through each file several times.
     with _patching, mock.patch.object(cmdstanpy.CmdStanMCMC, "from_files", dict):
         files = model.sample(show_progress=False, **arguments)
     header, rows = stanio.read_csv(files["csv_files"])

@@ -86,9 +86,8 @@ class StanBackend(MCMC):
         first, *later = self.budgets
         # Going on takes a new seed, under which transformed data would be drawn anew.
         for draws in _MORE_DRAWS if self.hurries(first) and not self.program.draws_data else ():
-            if not (
-                run := self.go_on(data, replace(first, warmup=0, draws=draws), library_seed(rng))
-            ):
+            more = replace(first, warmup=0, draws=draws)
+            if not (run := self.go_on(data, more, library_seed(rng))):
                 break
             self.runs.append(run)
             later = later[-1:]

@@ -16,7 +16,12 @@ import numpy as np
 
 from benchmarks import toys, workloads
 
-BASELINE_SIMULATIONS = {"logistic": 200, "two_priors": 83, "mixture": 40, "hierarchical": 40}
+BASELINE_SIMULATIONS = {
+    "logistic": 200,
+    "two_priors": workloads.TWO_PRIORS[2],
+    "mixture": 40,
+    "hierarchical": 40,
+}
 SIMUK_SIMULATIONS = 20
 
 

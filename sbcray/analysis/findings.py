@@ -105,6 +105,11 @@ def misused(item: str) -> Fault:
     )
 
 
+def in_words(summary: str) -> str:
+    """A data item's summary as findings and plots name it."""
+    return summary.replace("_", " ")
+
+
 def explain(
     table: RankTable, column: int, test: str, effect: float, covariate: tuple[str, str] | None
 ) -> tuple[Fault, str]:
@@ -145,9 +150,7 @@ def explain(
         fault = OVER_SHRUNK if effect > 0 else UNDER_SHRUNK
         return fault, f": rank and centre correlate at {effect:.2f}"
     item, summary = covariate
-    return misused(
-        item
-    ), f": the rank correlates with its {summary.replace('_', ' ')} at {effect:.2f}"
+    return misused(item), f": the rank correlates with its {in_words(summary)} at {effect:.2f}"
 
 
 def grouped(findings: list[Finding]) -> list[list[Finding]]:

@@ -62,7 +62,7 @@ def start() -> None:
         # These two serve autoscaling and log streaming, and only slow a local start.
         mock.patch.object(node.Node, "start_monitor"),
         mock.patch.object(node.Node, "start_log_monitor"),
-        # The node's agent then starts without the dashboard's modules, in half the time.
+        # The node's agent then starts without the dashboard's modules, and so sooner.
         mock.patch.object(utils, "get_dashboard_dependency_error", ImportError),
         mock.patch.object(services, "get_node", partial(_once_registered, services.get_node)),
         # Ray would print its own account of each crash, which the results give already.

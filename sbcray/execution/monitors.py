@@ -70,7 +70,7 @@ class EarlyStop:
         self.watch.feed(RankTable.of(*frames))
 
     def _split(self, tables: list[pa.Table]) -> tuple[pa.Table, list[pa.Table]]:
-        """The rows that are due, and the rest. Masks take a tenth of the time of expressions."""
+        """The rows that are due, and the rest. Masks cost less per call than expressions."""
         rows = joined(tables)
         due = pc.less(rows["sim"], self._next)
         return rows.filter(due), [rows.filter(pc.invert(due))]

@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from scipy.special import ndtri
 
-from sbcray.analysis.findings import DEPENDENCE_TESTS
+from sbcray.analysis.findings import DEPENDENCE_TESTS, in_words
 from sbcray.analysis.ranks import CELL_SCORES
 from sbcray.plot.panels import Series, panels
 from sbcray.plot.style import BAND, GUIDE
@@ -77,9 +77,7 @@ def dependence(axes: Axes, series: list[Series]) -> None:
     findings = [f for one in reversed(series) for f in one.findings if f.test in DEPENDENCE_TESTS]
     covariate = findings[0].covariate if findings else None
     label = (
-        f'{covariate[1].replace("_", " ")} of "{covariate[0]}"'
-        if covariate
-        else "centre of the posterior"
+        f'{in_words(covariate[1])} of "{covariate[0]}"' if covariate else "centre of the posterior"
     )
     axes.set_xlabel(textwrap.shorten(label, 45), size=9, parse_math=False)
     fewest = max(1, min(one.n for one in series))

@@ -23,10 +23,10 @@ def where(view: View, rule: str | Callable[..., Any], scope: dict[str, Any]) -> 
         keep, text = _by_diagnostics(view, rule, scope), rule
     else:
         keep, text = _by_data(view, rule), _source(rule)
-    dropped = []
+    gone, dropped = view.fits[~keep], []
     for backend in view.sets:
-        gone = view.of_backend(view.fits[~keep], backend)
-        dropped.append(Dropped(backend, text, len(gone), int((gone["status"] != "ok").sum())))
+        rows = view.of_backend(gone, backend)
+        dropped.append(Dropped(backend, text, len(rows), int((rows["status"] != "ok").sum())))
     return replace(view.keeping(keep), dropped=(*view.dropped, *dropped))
 
 
