@@ -12,7 +12,9 @@ from sbcray.backends import Stan, pymc_model
 from sbcray.backends.bambi_model import check_design, is_bambi
 from sbcray.errors import SBCError, quoted
 from sbcray.fingerprint import fingerprint
-from sbcray.generators.priors import Prior, PyMCPrior, StanPrior
+from sbcray.generators.priors import Prior
+from sbcray.generators.pymc_prior import PyMCPrior
+from sbcray.generators.stan_prior import StanPrior
 from sbcray.interfaces import Coords, Generator, Remembered, Simulation
 from sbcray.levels import Levels
 from sbcray.values import NUMBERS_TEXT_TIMES, Values, copied, named_values
