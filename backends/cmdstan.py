@@ -168,6 +168,8 @@ class CmdStan(StanBackend):
             return None
         with self._private_folder(data) as folder:
             density = true_density(point, fit, lambda point: self._log_prob(point, folder))
+            if density is None:
+                return None
             if self.method != "sample":  # some methods keep the constants that log_prob drops
                 best = int(np.nanargmax(reported))
                 draw = {k: fit.draws[k][0, best] if k in fit.draws else v for k, v in point.items()}

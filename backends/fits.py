@@ -1,12 +1,15 @@
 """Turning any sampler's output into a `Fit`, so that all report it alike."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
+from sbcray.backends.rounding import unrounded
 from sbcray.interfaces import Fit
 from sbcray.values import Array, Values
+
+Density = Callable[[Values], float | None]
 
 
 def nuts_fit(
@@ -33,7 +36,8 @@ def copies_adjacent(draws: Array) -> Array:
     steps over them.
     """
     _, first, group = np.unique(draws, axis=0, return_index=True, return_inverse=True)
-    return np.argsort(first[group], kind="stable")
+    # NumPy 2.0.0 gives `group` an axis for each of the draws'.
+    return np.argsort(first[group.ravel()], kind="stable")
 
 
 def true_point(parameters: list[str], truth: Values, fit: Fit) -> Values | None:
@@ -47,16 +51,55 @@ def true_point(parameters: list[str], truth: Values, fit: Fit) -> Values | None:
     return point if point and whole else None
 
 
-def true_density(point: Values, fit: Fit, density: Callable[[Values], float]) -> float:
-    """The log density at the true parameters; minus infinity if they are outside the support.
+def true_density(point: Values, fit: Fit, density: Density) -> float | None:
+    """The log density at the true parameters, forgiving their rounding.
 
-    A prior such as Gamma(0.01, 1) has draws that round onto their bound. That is no bug, so such
-    values get a second chance just inside it.
+    Minus infinity, which fails the verdict, needs proof that they are outside the support. Short
+    of that it is None.
+
+    Args:
+        fit: Has ``lp`` among its sample stats.
+        density: Gives minus infinity or NaN outside the support. Where it cannot tell, it gives
+            None or raises.
     """
-    if np.isfinite(found := density(point)):
+    found = _evaluated(density, point)
+    if _finite(found):
         return found
-    inside = dict(point)
-    for name in point.keys() & fit.draws.keys():
-        value, varies = np.asarray(point[name], float), (fit.draws[name] % 1 != 0).any(axis=(0, 1))
-        inside[name] = value + varies * np.select([value == 0, value == 1], [1e-300, -(2.0**-52)])
-    return found if np.isfinite(found := density(inside)) else -np.inf
+    draw = point | best_draw(fit, point)
+    if not _finite(density(draw)):  # so the fault is not the truth's; an error here is a bug
+        return None
+    continuous = [name for name in point if name in fit.draws and _continuous(fit.draws[name])]
+    for nearby in unrounded({name: point[name] for name in continuous}, draw):
+        found = _evaluated(density, point | nearby)
+        if _finite(found):
+            return found
+    if found is None or found == np.inf or any(map(_overflows, point.values())):
+        return None
+    return -np.inf
+
+
+def best_draw(fit: Fit, names: Iterable[str]) -> Values:
+    """The draw with the highest ``lp``, which is well inside the support."""
+    lp = np.nan_to_num(fit.sample_stats["lp"], nan=-np.inf)
+    best = np.unravel_index(lp.argmax(), lp.shape)
+    return {name: fit.draws[name][best] for name in names if name in fit.draws}
+
+
+def _evaluated(density: Density, point: Values) -> float | None:
+    try:
+        return density(point)
+    except Exception:  # a solver that gives up, say
+        return None
+
+
+def _finite(density: float | None) -> bool:
+    return density is not None and bool(np.isfinite(density))
+
+
+def _continuous(draws: Array) -> bool:
+    return draws.dtype.kind == "f" and bool((draws != np.trunc(draws)).any())
+
+
+def _overflows(value: Array) -> bool:
+    """Whether its square is beyond a float, as for some draws of a very vague prior."""
+    return bool((np.abs(np.asarray(value, float)) > 1e150).any())

@@ -85,7 +85,7 @@ class NumPyro(MCMC):
         point = {name: value.astype(float) for name, value in point.items()}
         with in_double_precision():
             density = true_density(point, fit, lambda at: float(self._density(*_split(data), at)))
-        return density, fit.sample_stats["lp"]
+        return None if density is None else (density, fit.sample_stats["lp"])
 
     def _traced_chain(
         self, warmup: int, draws: int, static: Static, key: Any, arrays: Values, inits: Values

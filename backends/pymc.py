@@ -121,7 +121,7 @@ class PyMC(MCMC):
             return None
         space = self._space
         density = true_density(point, fit, lambda point: space.density(space.unconstrained(point)))
-        return density, fit.sample_stats["lp"]
+        return None if density is None else (density, fit.sample_stats["lp"])
 
 
 class Bambi(PyMC):

@@ -69,7 +69,8 @@ class Stan(StanBackend):
         if (point := self.true_parameters(truth, fit)) is None:
             return None
         with native_output():
-            return true_density(point, fit, self._density), fit.sample_stats["lp"]
+            density = true_density(point, fit, self._density)
+        return None if density is None else (density, fit.sample_stats["lp"])
 
     def _density(self, point: Values) -> float:
         """By the model of the last fit, whose transformed data may have drawn random numbers."""
