@@ -17,7 +17,6 @@ from sbcray.derived import as_derived
 from sbcray.errors import SBCError, logger, whole_number
 from sbcray.execution.replay import check_unchanged, first_simulation
 from sbcray.execution.run import Options, fill
-from sbcray.execution.shipping import versions
 from sbcray.execution.signals import terminating_cleanly
 from sbcray.execution.task import Job, set_up, simulate
 from sbcray.fingerprint import fingerprint
@@ -40,6 +39,8 @@ from sbcray.store.manifest import FitSet, Manifest, find_manifest
 from sbcray.store.reader import Reader
 from sbcray.store.writer import Writer, writing
 from sbcray.streams import global_state_kept
+from sbcray.usercode import settings
+from sbcray.usercode.libraries import versions
 
 _SEEDS = 2**63
 
@@ -192,7 +193,10 @@ class Study:
         unranked = frozenset() if variables and not self.levels else left_out(levels, self.levels)
         for name, backend in backends.items():
             identity = fingerprint(
-                type(backend).__name__, backend.fingerprint(), versions(backend.libraries)
+                type(backend).__name__,
+                backend.fingerprint(),
+                versions(backend.libraries),
+                settings.changed(backend.libraries),
             )
             key = fingerprint(identity, variables, derived, self.keep_draws, *sorted(unranked))
             while key in sets:  # alike to all appearances, but the user holds them apart

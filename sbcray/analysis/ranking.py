@@ -14,6 +14,8 @@ from sbcray.quantities import LOG_DENSITY, Patterns, Scalars, scalars_of
 from sbcray.streams import tie_stream
 from sbcray.values import Array
 
+RANKING_VERSION = 1  # raise it when the same draws would give other stats: stores then refit
+
 # Small fits are summarised together, up to this many draws, to share NumPy's overhead.
 _POOLED_DRAWS = 400_000
 

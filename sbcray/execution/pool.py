@@ -14,9 +14,11 @@ from ray.exceptions import ActorUnavailableError, ObjectLostError, RayError, Ray
 from sbcray.errors import SBCError, logger
 from sbcray.execution import cluster, local_ray, spares
 from sbcray.execution.backlog import Backlog, batch_seconds
-from sbcray.execution.shipping import pack, versions
+from sbcray.execution.shipping import pack
 from sbcray.execution.task import Job, Outcome, Task
 from sbcray.execution.worker import Surroundings, Worker
+from sbcray.usercode import settings
+from sbcray.usercode.libraries import versions
 
 _TICK_SECONDS = 0.1
 _PATIENCE_SECONDS = 10
@@ -67,7 +69,9 @@ class _Pool:
     ) -> None:
         self._backlog, self._workers, self._timeout = backlog, workers, timeout
         self._payload = ray.put(payload)
-        self._versions = versions(["sbcray", *job.generator.libraries, *job.backend.libraries])
+        libraries = [*job.generator.libraries, *job.backend.libraries]
+        self._versions = versions(["sbcray", *libraries])
+        self._settings = settings.current(libraries)
         self._private = local_ray.is_running()
         self._cpus, self._gpus = job.backend.cpus, job.backend.gpus
         self._needs = f'The backend "{job.name}" needs {self._cpus:g} CPUs and {self._gpus:g} GPUs'
@@ -83,7 +87,7 @@ class _Pool:
         surroundings = Surroundings.here(local_ray.folder()) if self._private else None
         self._arguments = max(1, int(self._cpus)), surroundings
         # Libraries disturb each other: after PyMC, importing a part of NumPyro can break it.
-        self._kind = self._arguments, self._versions
+        self._kind = self._arguments, self._versions, settings.changed(libraries)
         self._spares = spares.take(self._kind) if self._private and not self._gpus else None
         self._slots: list[_Slot] = []
         self._failed_starts = 0
@@ -153,7 +157,7 @@ class _Pool:
         slot.call, slot.deadline = None, math.inf
         if slot.stage is _Stage.PENDING:
             slot.stage, slot.node = _Stage.LOADING, answer[0]
-            slot.call = slot.actor.load.remote(self._payload, self._versions)
+            slot.call = slot.actor.load.remote(self._payload, self._versions, self._settings)
         elif slot.stage is _Stage.LOADING:
             if answer is not None:
                 raise answer

@@ -1,12 +1,9 @@
 """Sending a job to workers that may have none of the user's files."""
 
-import importlib.metadata
 import io
 import pickle
 import pkgutil
 import sys
-from collections.abc import Iterable
-from functools import cache
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -15,6 +12,7 @@ import cloudpickle
 from sbcray.errors import SBCError, headline
 from sbcray.local_code import imported_inside, is_local, local_modules
 from sbcray.streams import global_generator_name
+from sbcray.usercode.libraries import version
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -70,15 +68,3 @@ def _travels(module: ModuleType) -> bool:
     """An editable install is a library too, and a library may not survive pickling by value."""
     top = module.__name__.partition(".")[0]
     return top != "__main__" and version(top) is None
-
-
-@cache
-def version(distribution: str) -> str | None:
-    try:
-        return importlib.metadata.version(distribution)
-    except importlib.metadata.PackageNotFoundError:
-        return None
-
-
-def versions(distributions: Iterable[str]) -> dict[str, str]:
-    return {name: version(name) or "none" for name in distributions}

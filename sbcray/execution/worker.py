@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING
 
 from sbcray.errors import SBCError, headline
 from sbcray.local_code import local_modules
+from sbcray.usercode import settings
+from sbcray.usercode.libraries import versions
 
 if TYPE_CHECKING:
     from sbcray.execution.task import Job, Outcome, Task
@@ -59,8 +61,10 @@ class Worker:
         name = f"{socket.gethostname()} ({ray.util.get_node_ip_address()})"
         return ray.get_runtime_context().get_node_id(), name
 
-    def load(self, payload: bytes, expected: dict[str, str]) -> SBCError | None:
-        from sbcray.execution.shipping import unpack, versions
+    def load(
+        self, payload: bytes, expected: dict[str, str], wanted: settings.Settings
+    ) -> SBCError | None:
+        from sbcray.execution.shipping import unpack
 
         node = self.where()[1]
         for name, found in versions(expected).items():
@@ -70,6 +74,7 @@ class Worker:
                     f"{expected[name]}. Install the same version on every node."
                 )
         try:
+            settings.adopt(wanted)
             self._job = unpack(payload)
         except Exception as error:
             return SBCError(

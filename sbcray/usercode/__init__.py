@@ -1,0 +1,1 @@
+"""The user's own code, and the libraries that it relies on."""
