@@ -12,10 +12,12 @@ import numpy as np
 from scipy.special import expit
 
 from benchmarks import scorecard, toys
+from sbcray import rounding
 from sbcray.analysis import dependence, ranks
+from sbcray.analysis.health import Health
 from sbcray.analysis.summary import summarise
 from sbcray.analysis.table import RankTable
-from sbcray.analysis.verdict import Health, judge
+from sbcray.analysis.verdict import judge
 
 STUDIES = 1000
 NUTS_FITS = 30_000
@@ -80,15 +82,17 @@ KINDS = {model.__name__: model for model in (*MODELS, nine_draws)}
 
 def study(kind, rng, n, quantities):
     """Quantities are independent, which is the hardest case for Bonferroni's correction."""
-    columns, data = [], None
+    columns, data, epsilon = [], None, np.full(n, rounding.DOUBLE)
     for _ in range(quantities):
         truth, draws, data = KINDS[kind](rng, n)
         truth, draws, noise = truth.astype(float), draws.astype(float), rng.uniform(size=(n, 2))
         if kind == "slow_chains":
-            columns.append(summarise(truth, draws, noise, independent=False))
+            columns.append(summarise(truth, draws, noise, epsilon, independent=False))
         else:  # independent draws are all kept, so there is nothing to describe
-            columns.append(ranks.rank(truth, draws[:, 0], noise))
-    pit, centres = (np.column_stack([c[name] for c in columns]) for name in ("pit", "centre"))
+            columns.append(ranks.rank(truth, draws[:, 0], noise, epsilon))
+    pit, centres, max_ranks = (
+        np.column_stack([c[name] for c in columns]) for name in ("pit", "centre", "max_rank")
+    )
     position = np.arange(data.shape[1]) - (data.shape[1] - 1) / 2
     ends = data[:, [0, -1]] - data.mean(axis=1, keepdims=True)
     covariates = np.column_stack([data.mean(axis=1), data.std(axis=1), data @ position, ends])
@@ -99,6 +103,8 @@ def study(kind, rng, n, quantities):
         labels,
         labels,
         ranks.cells_of(pit),
+        max_ranks,
+        blank > 0,
         blank,
         centres,
         blank,

@@ -13,8 +13,9 @@ import numpy as np
 import sbcray
 from benchmarks.planted import CASES
 from sbcray.analysis import bands
+from sbcray.analysis.health import Health
 from sbcray.analysis.stopping import Watch
-from sbcray.analysis.verdict import Health, judge, level_each
+from sbcray.analysis.verdict import judge, level_each
 
 SIZES = [5, 7, 10, 12, 15, 20, 25, 30, 40, 50, 70, 100, 140, 200, 300, 450, 700, 1000]
 SHOWN = [20, 50, 200, 1000]

@@ -8,6 +8,7 @@ import numpy as np
 from sbcray.arguments import ByName
 from sbcray.errors import SBCError, headline, quoted
 from sbcray.interfaces import Fit, Simulation
+from sbcray.rounding import epsilon_of, narrowed
 from sbcray.values import NUMBERS, Array, Values, copied, plain
 
 
@@ -54,10 +55,10 @@ class Evaluation:
         self._data = copied({name: data[name] for name in names if name in data})
         self.shape: tuple[int, int] = next(iter(fit.draws.values())).shape[:2]
         self._total = self.shape[0] * self.shape[1]
+        read = [name for name in names if name in truth]
+        self.epsilon = epsilon_of(*(truth[n] for n in read), *(fit.draws[n] for n in read))
         # The truth goes last among the draws: one code path for both keeps exact ties exact.
-        self._parameters = {
-            name: _pooled(name, fit.draws[name], truth[name]) for name in names if name in truth
-        }
+        self._parameters = {name: _pooled(name, fit.draws[name], truth[name]) for name in read}
         if derived.vectorized:
             self._values, self._known = self._all_at_once(), np.ones(self._total + 1, dtype=bool)
         else:
@@ -123,4 +124,4 @@ def _pooled(name: str, draws: Array, truth: Any) -> Array:
             f'The truth "{name}" has shape {truth.shape}, but the fit\'s has {draws.shape[2:]}.'
         )
     joined = draws.reshape(draws.shape[0] * draws.shape[1], *truth.shape)
-    return np.concatenate([joined, truth[None]])
+    return narrowed(np.concatenate([joined, truth[None]]), epsilon_of(truth, draws))

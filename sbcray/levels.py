@@ -2,8 +2,11 @@
 
 from collections.abc import Iterable, Mapping
 
+import numpy as np
+
 from sbcray.errors import SBCError, logger, quoted
 from sbcray.quantities import as_patterns, chosen
+from sbcray.values import Values
 
 LEVELS = ("population", "sd", "cor", "subject")
 DEFAULT = ("population", "sd")
@@ -16,7 +19,15 @@ Choice = str | Iterable[str] | Mapping[str, str | Iterable[str]]
 Levels = dict[str, str]
 """The level of each name. Empty for a model that has none."""
 
-_PREFIXES = {"sd_": "sd", "cor_": "cor", "r_": "subject"}
+# brms's prefixes, each with its level and the fewest axes that such a parameter has.
+_PREFIXES = {
+    "sd": ("sd", 0),
+    "cor": ("cor", 0),
+    "L": ("cor", 2),
+    "Cor": ("cor", 2),
+    "r": ("subject", 1),
+    "z": ("subject", 1),
+}
 
 
 def as_choice(levels: Choice) -> dict[str, tuple[str, ...]]:
@@ -30,22 +41,18 @@ def as_choice(levels: Choice) -> dict[str, tuple[str, ...]]:
     return {"population": ()} | choice
 
 
-def assign(
-    names: Iterable[str], declared: Levels, choice: Mapping[str, tuple[str, ...]] | None
-) -> Levels:
-    """By the choice's patterns, else as a plug-in declared, else by brms's prefixes.
+def assign(truth: Values, declared: Levels, choice: Mapping[str, tuple[str, ...]] | None) -> Levels:
+    """By the choice's patterns, else as a plug-in declared, else by brms's names.
 
-    Unasked, prefixes count only where there are both ``b_`` and ``r_`` names, or ``b_`` and
-    ``sd_``: a lone ``r_max`` makes no hierarchy.
+    Unasked, brms's names count only where there are both ``b_`` and ``sd_`` ones.
     """
-    names = list(names)
+    names = list(truth)
     prefixes = {name.partition("_")[0] for name in names if "_" in name}
-    if not (declared or choice or ("b" in prefixes and prefixes & {"r", "sd"})):
+    if not (declared or choice or {"b", "sd"} <= prefixes):
         return {}
+    groups = {name.split("_")[1] for name in names if name.startswith("sd_")}
     levels = {
-        name: declared.get(name)
-        or _PREFIXES.get(name.partition("_")[0] + "_" * ("_" in name), "population")
-        for name in names
+        name: declared.get(name) or _by_name(name, np.ndim(truth[name]), groups) for name in names
     }
     for level, patterns in (choice or {}).items():
         for pattern in patterns:
@@ -53,6 +60,13 @@ def assign(
                 raise SBCError(f'levels has "{pattern}", which matches none of {quoted(names)}.')
             levels |= dict.fromkeys(matched, level)
     return levels
+
+
+def _by_name(name: str, axes: int, groups: set[str]) -> str:
+    """``r_subject`` is a group effect only as an array beside an ``sd_subject``."""
+    prefix, *rest = name.split("_")
+    level, fewest_axes = _PREFIXES.get(prefix, ("population", 0))
+    return level if rest and rest[0] in groups and axes >= fewest_axes else "population"
 
 
 def left_out(levels: Levels, choice: Mapping[str, tuple[str, ...]] | None) -> frozenset[str]:

@@ -40,13 +40,15 @@ def named_values(items: Mapping[str, Any], what: str, kinds: str = NUMBERS) -> V
 def _array(name: str, value: Any, what: str, kinds: str) -> Array:
     if not isinstance(name, str):
         raise SBCError(f"Names in the {what} must be strings, but one is {name!r}.")
-    if np.ma.is_masked(value):
+    if _has_masked(value):
         raise SBCError(
             f'"{name}" in the {what} has masked values, which would be read as real ones. '
             "Pass the mask as an item of its own."
         )
     try:
         array = np.asarray(value)
+        if array.dtype.kind == "U" and not isinstance(value, str | np.ndarray):
+            array = np.array(value, dtype=object)  # NumPy turns the numbers among text into text
         if array.dtype.kind in "OT":  # pandas keeps text and nullable numbers as objects
             elements = array.tolist()
             mixed = len({isinstance(element, str) for element in array.flat}) > 1
@@ -60,6 +62,15 @@ def _array(name: str, value: Any, what: str, kinds: str) -> Array:
             f"(dtype {array.dtype})."
         )
     return array
+
+
+def _has_masked(value: Any) -> bool:
+    if np.ma.is_masked(value):
+        return True
+    holds_objects = getattr(value, "dtype", None) == np.dtype(object) and np.ndim(value) > 0
+    if not (holds_objects or isinstance(value, list | tuple)):
+        return False
+    return any(_has_masked(item) for item in value if not isinstance(item, float | int | str))
 
 
 def copied(values: Values) -> Values:

@@ -85,6 +85,26 @@ def test_a_stan_model_is_checked_with_no_python(sbc):
     assert sbcray.load("s").stats["variable"].tolist() == ["beta[0]"]
 
 
+def test_an_error_names_the_option_and_not_the_python_argument(sbc, scripts):
+    scripts.write("m.stan", "parameters { real mu; } model { mu ~ std_normal(); }")
+    scripts.write("sim.stan", "generated quantities { real mu = 0, helper = 1, y = 2; }")
+    result = sbc(
+        *[
+            "run",
+            "m.stan",
+            "-n",
+            "5",
+            "--simulator",
+            "sim.stan",
+            "--observed",
+            "y",
+            "--workers",
+            "0",
+        ]
+    )
+    assert "choose what to rank with --variable." in result.stderr
+
+
 def test_cmdstans_spellings_of_infinity_and_nan_are_read(tmp_path):
     text = '{"a": [Inf, -Inf, Infinity, "+inf", "-Infinity"], '
     text += '"Inf": [[NaN, "NaN"]], "note": "Inf here"}'

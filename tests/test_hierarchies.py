@@ -17,12 +17,12 @@ from tests.conftest import assert_right, run
 
 PROGRAM = """
 data { int N; int J; array[N] int subject; vector[N] y; int prior_only; }
-parameters { real b_mean; real<lower=0> sd_subject; vector[J] r_standard; ordered[2] pair; }
-transformed parameters { vector[J] r_subject = sd_subject * r_standard; }
+parameters { real b_mean; real<lower=0> sd_subject; vector[J] z_subject; ordered[2] pair; }
+transformed parameters { vector[J] r_subject = sd_subject * z_subject; }
 model {
   b_mean ~ normal(3, 1);
   sd_subject ~ std_normal();
-  r_standard ~ std_normal();
+  z_subject ~ std_normal();
   pair ~ std_normal();
   if (!prior_only) y ~ normal(b_mean + r_subject[subject], 1);
 }
@@ -86,7 +86,7 @@ def test_an_improper_prior_is_refused_by_name(prior, name):
 
 
 def test_a_prior_that_does_not_converge_is_refused():
-    funnel = PROGRAM.replace("r_standard ~ std_normal()", "r_standard ~ normal(0, sd_subject ^ 6)")
+    funnel = PROGRAM.replace("z_subject ~ std_normal()", "z_subject ~ normal(0, sd_subject ^ 6)")
     with pytest.raises(SBCError, match="cannot be trusted to give the truths"):
         Study(prior_draws(Stan(funnel, max_treedepth=5)), toys.exact, seed=1).simulations(1)
 
@@ -132,7 +132,7 @@ def test_levels_choose_what_is_ranked_and_never_what_is_drawn(caplog):
 
     every = run(prior_draws(), Stan(PROGRAM), 2, levels=["sd", "cor", "subject"])
     assert "no cor level" in caplog.text
-    assert ranked(every) == {"b_mean", "sd_subject", "r_subject", "r_standard"}
+    assert ranked(every) == {"b_mean", "sd_subject", "r_subject", "z_subject"}
     assert ranked(every.select(levels="population")) == {"b_mean"}
     assert every.select(levels="sd").stats["truth"].equals(default.stats["truth"])
     assert ranked(run(prior_draws(), Stan(PROGRAM), 2, variables="r_subject")) == {"r_subject"}

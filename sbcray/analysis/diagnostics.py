@@ -47,7 +47,8 @@ def _describe_block(draws: Array, independent: bool, out: Array) -> None:
     out[0] = flat.mean(axis=1)
     out[1] = np.sqrt(np.square(flat - out[0, :, None]).sum(axis=1) / (total - 1))
     ordered = np.sort(flat, axis=1)
-    out[1, ordered[:, 0] == ordered[:, -1]] = 0  # exactly, whatever the mean's rounding
+    constant = ordered[:, 0] == ordered[:, -1]
+    out[0, constant], out[1, constant] = ordered[constant, 0], 0  # whatever the sums' rounding
     out[2:5] = _quantiles(ordered, np.array([0.05, 0.5, 0.95])).T
     if independent:
         out[6:] = total

@@ -11,6 +11,7 @@ from sbcray.derived import Derived, Evaluation
 from sbcray.errors import SBCError, quoted
 from sbcray.interfaces import Fit, Simulation
 from sbcray.quantities import LOG_DENSITY, Patterns, Scalars, scalars_of
+from sbcray.rounding import DOUBLE, epsilon_of
 from sbcray.streams import tie_stream
 from sbcray.values import Array
 
@@ -38,6 +39,7 @@ class Stack:
     truth: Array
     draws: Array
     noise: Array
+    epsilon: Array
     independent: bool
 
 
@@ -87,25 +89,41 @@ class Case:
         name, truth = derived.name, evaluation.truth
         scalars = scalars_of(name, truth.shape)
         if derived.vectorized or not truth.size:
-            return self._stack([scalars], {name: truth}, {name: evaluation.draws()})
+            return self._stack(
+                [scalars], {name: truth}, {name: evaluation.draws()}, evaluation.epsilon
+            )
         noise = self._noise(scalars, truth.size)
+        epsilon = np.full(truth.size, evaluation.epsilon)
         columns = summarise_costly(
-            truth.ravel(), evaluation.at, evaluation.shape, noise, self.fit.independent, thinning
+            truth.ravel(),
+            evaluation.at,
+            evaluation.shape,
+            noise,
+            epsilon,
+            self.fit.independent,
+            thinning,
         )
         return Rows([self.sim], [scalars], columns)
 
     def _stack(
-        self, scalars: list[Scalars], truth: Mapping[str, Any], draws: Mapping[str, Array]
+        self,
+        scalars: list[Scalars],
+        truth: Mapping[str, Any],
+        draws: Mapping[str, Array],
+        finest: float = DOUBLE,
     ) -> Stack:
+        """`finest` is the epsilon of what the values were computed from."""
         parts = []
         for s in scalars:
             values, sampled = np.ravel(truth[s.name]), draws[s.name]
             by_scalar = sampled.reshape(*sampled.shape[:2], values.size).transpose(2, 0, 1)
-            parts.append((values[s.positions], by_scalar[s.positions], self._noise(s, values.size)))
-        true, stacked, noise = (
+            noise = self._noise(s, values.size)
+            epsilon = np.full(len(s.positions), max(finest, epsilon_of(values, sampled)))
+            parts.append((values[s.positions], by_scalar[s.positions], noise, epsilon))
+        true, stacked, noise, epsilon = (
             np.concatenate(p, dtype=np.float64) for p in zip(*parts, strict=True)
         )
-        return Stack(self.sim, scalars, true, stacked, noise, self.fit.independent)
+        return Stack(self.sim, scalars, true, stacked, noise, epsilon, self.fit.independent)
 
     def _noise(self, scalars: Scalars, size: int) -> Array:
         return tie_stream(self.seed, self.stream, scalars.name).random((size, 2))[scalars.positions]
@@ -135,12 +153,12 @@ def _kind(stack: Stack) -> object:
 
 
 def _summarised(stacks: list[Stack], thinning: Thinning | None) -> Rows:
-    truth, draws, noise = (
+    truth, draws, noise, epsilon = (
         np.concatenate([getattr(stack, part) for stack in stacks])
-        for part in ("truth", "draws", "noise")
+        for part in ("truth", "draws", "noise", "epsilon")
     )
     return Rows(
         [stack.sim for stack in stacks for _ in stack.scalars],
         [scalars for stack in stacks for scalars in stack.scalars],
-        summarise(truth, draws, noise, stacks[0].independent, thinning),
+        summarise(truth, draws, noise, epsilon, stacks[0].independent, thinning),
     )

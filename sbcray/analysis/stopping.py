@@ -14,7 +14,7 @@ class Watch:
     """The evidence against one backend, fed in id order and in tables of any size.
 
     It follows the quantities and data items of the first simulation: a set that grew along the
-    way would not be a fair bet.
+    way would not be a fair bet. Those that are constant there are left to the final tests.
 
     Attributes:
         log_evidence: The highest so far. One over the evidence is a p-value at any time.
@@ -34,6 +34,8 @@ class Watch:
             return
         if self._evidence is None:
             ranked, known = ~np.isnan(table.truths[0]), ~np.isnan(table.covariates[0])
+            if (ranked & ~table.tied[0]).any():
+                ranked &= ~table.tied[0]
             self._variables = [v for v, has in zip(table.variables, ranked, strict=True) if has]
             self._labels = [c for c, has in zip(table.covariate_labels, known, strict=True) if has]
             self._evidence = Evidence(len(self._variables), len(self._labels))

@@ -8,6 +8,7 @@ import numpy as np
 from sbcray.analysis import ranks
 from sbcray.analysis.convergence import unreliable
 from sbcray.analysis.diagnostics import describe, smaller_ess
+from sbcray.rounding import with_exact_constants
 from sbcray.values import Array
 
 Columns = dict[str, Array]
@@ -28,28 +29,36 @@ def summarise(
     truth: Array,
     draws: Array,
     noise: Array,
+    epsilon: Array,
     independent: bool,
     thinning: Thinning | None = None,
 ) -> Columns:
-    """Draws are shaped ``(scalar, chain, draw)``."""
+    """Draws are shaped ``(scalar, chain, draw)``. `noise` and `epsilon` are as `rank` has them."""
+    draws = with_exact_constants(truth, draws, epsilon)
     described = describe(draws, independent)
     positions = _positions(described, draws.shape[1:], independent, thinning)
-    return _columns(truth, ranks.take(draws, positions), noise, described, independent)
+    ranked = ranks.rank(truth, ranks.take(draws, positions), noise, epsilon)
+    return _columns(truth, ranked, described, independent)
 
 
 def summarise_costly(
     truth: Array,
-    draws_at: Callable[[Array], Array],
+    evaluate: Callable[[Array], Array],
     shape: tuple[int, int],
     noise: Array,
+    epsilon: Array,
     independent: bool,
     thinning: Thinning | None = None,
 ) -> Columns:
     """Like `summarise`, for draws that are computed one at a time.
 
-    `draws_at` maps positions in the joined chains to values shaped ``(scalar, *positions.shape)``.
+    `evaluate` maps positions in the joined chains to values shaped ``(scalar, *positions.shape)``.
     Thinning lowers ESS, so a thinned probe that earns every rank settles the matter.
     """
+
+    def draws_at(positions: Array) -> Array:
+        return with_exact_constants(truth, evaluate(positions), epsilon)
+
     grid = np.arange(shape[0] * shape[1]).reshape(shape)
     if independent:
         probe = ranks.evenly_spaced(np.array([min(ranks.MAX_RANK, grid.size)]), grid.size)
@@ -64,7 +73,8 @@ def summarise_costly(
     positions = _positions(described, shape, independent, thinning)
     needed, where = np.unique(np.maximum(positions, positions[:, :1]), return_inverse=True)
     where = np.where(positions == ranks.UNUSED, ranks.UNUSED, where.reshape(positions.shape))
-    return _columns(truth, ranks.take(draws_at(needed), where), noise, described, independent)
+    ranked = ranks.rank(truth, ranks.take(draws_at(needed), where), noise, epsilon)
+    return _columns(truth, ranked, described, independent)
 
 
 def _positions(
@@ -80,10 +90,8 @@ def _positions(
     return ranks.evenly_spaced(counts, chains * length)
 
 
-def _columns(
-    truth: Array, kept: Array, noise: Array, described: Columns, independent: bool
-) -> Columns:
+def _columns(truth: Array, ranked: Columns, described: Columns, independent: bool) -> Columns:
     with np.errstate(all="ignore"):
         z_score = (truth - described["mean"]) / described["sd"]
     own = {"truth": truth, "z_score": z_score, "unreliable": unreliable(described, independent)}
-    return own | ranks.rank(truth, kept, noise) | described
+    return own | ranked | described

@@ -1,6 +1,6 @@
 """One backend's ranks as a table of simulations by quantities, which tests and plots work on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -11,8 +11,11 @@ from sbcray.analysis.ranks import CELL_SCORES, CELLS, UNUSED, cells_of
 from sbcray.values import Array
 
 # What `RankTable.of` reads.
-RANK_COLUMNS = ["sim", "variable", "name", "max_rank", "pit", "truth", "centre", "z_score"]
+RANK_COLUMNS = [
+    "sim", "variable", "name", "max_rank", "pit", "truth", "centre", "z_score", "mean", "sd",
+]  # fmt: skip
 COVARIATE_COLUMNS = ["sim", "name", *dependence.SUMMARIES]
+_BY_QUANTITY = "cells", "max_ranks", "tied", "truths", "centres", "z_scores"
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +26,7 @@ class RankTable:
         variables: The label of each quantity.
         names: The parameter that each is an element of.
         cells: `UNUSED` where a simulation has no rank for that quantity.
+        tied: Where every draw equals the truth, so that the rank is pure chance.
         covariate_labels: The data item and summary of each column of `covariates`.
     """
 
@@ -30,6 +34,8 @@ class RankTable:
     variables: list[str]
     names: list[str]
     cells: Array
+    max_ranks: Array
+    tied: Array
     truths: Array
     centres: Array
     z_scores: Array
@@ -49,6 +55,7 @@ class RankTable:
 
         names = stats["name"][~stats["variable"].duplicated()]
         cells = np.where(stats["max_rank"] > 0, cells_of(stats["pit"].to_numpy()), UNUSED)
+        tied = (stats["sd"] == 0) & (stats["mean"] == stats["truth"])
         items = sorted(summaries["name"].unique())
         labels = [(item, summary) for item in items for summary in dependence.SUMMARIES]
         covariates = np.full((len(sims) + 1, len(items), len(dependence.SUMMARIES)), np.nan)
@@ -61,11 +68,27 @@ class RankTable:
             list(variables),
             list(names),
             spread(cells, UNUSED),
+            spread(stats["max_rank"].to_numpy(), 0),
+            spread(tied.to_numpy(), False),
             spread(stats["truth"].to_numpy(), np.nan),
             spread(stats["centre"].to_numpy(), np.nan),
             spread(stats["z_score"].to_numpy(), np.nan),
             covariates[:-1].reshape(len(sims), len(labels)),
             labels,
+        )
+
+    @cached_property
+    def tested(self) -> "RankTable":
+        """Without the quantities that equal their truth in every draw of every fit."""
+        constant = (self.tied | (self.cells == UNUSED)).all(axis=0) & self.tied.any(axis=0)
+        if not constant.any():
+            return self
+        kept = np.flatnonzero(~constant)
+        return replace(
+            self,
+            variables=[self.variables[column] for column in kept],
+            names=[self.names[column] for column in kept],
+            **{name: getattr(self, name)[:, kept] for name in _BY_QUANTITY},
         )
 
     @cached_property

@@ -7,7 +7,7 @@ from scipy import fft
 from scipy.special import bdtrc, logsumexp, ndtr, ndtri
 
 from sbcray.analysis import bands
-from sbcray.analysis.ranks import CELL_SCORES, CELLS, cell_probabilities
+from sbcray.analysis.ranks import CELL_SCORES, CELLS, cells_given_score
 from sbcray.values import Array
 
 # Whole-number scores, so that the distribution of their sum is a convolution.
@@ -17,6 +17,8 @@ _SCORES = {
 }
 _FFT_NOISE = 1e-12
 END_SHARE = 2 / CELLS
+POWER = 0.8
+_EDGES = np.linspace(-4, 4, 161)  # a grid for the truth's exact score
 
 
 def score_test(counts: Array, test: str) -> tuple[Array, Array]:
@@ -64,23 +66,26 @@ def shape(counts: Array, relevant: float = 1.0) -> Array:
 
 @lru_cache(maxsize=64)
 def detectable(
-    n: int, location_level: float, scale_level: float, power: float = 0.8
+    n: int, max_ranks: tuple[int, ...], location_level: float, scale_level: float
 ) -> tuple[float, float]:
-    """The bias, in posterior sd, and the factor on the sd, that `n` ranks would likely reveal.
+    """The bias, in posterior sd, and the factor on the sd, that `n` ranks reveal with `POWER`.
 
-    The factor is the larger of those for too narrow and too wide. Infinite if none would do.
+    Fits have each of `max_ranks` equally often. The factor is the larger of those for too narrow
+    and too wide. Infinite if none would do.
     """
     shifts, factors = np.geomspace(0.002, 5, 400), np.exp(np.geomspace(0.002, 3, 400))
+    middles = (_EDGES[1:] + _EDGES[:-1]) / 2
+    cells = np.mean([cells_given_score(middles, max_rank) for max_rank in max_ranks], axis=0)
 
     def smallest(sizes: Array, test: str, shift: Array | float, spread: Array | float) -> float:
-        scores, chances = _SCORES[test], cell_probabilities(shift, spread)
-        mean, level = chances @ scores, location_level if test == "location" else scale_level
-        sd = np.sqrt(chances @ scores**2 - mean**2)
+        scores, level = _SCORES[test], location_level if test == "location" else scale_level
+        below = ndtr((_EDGES[1:-1] - np.c_[shift]) / np.c_[spread])
+        chances = np.diff(below, prepend=0, append=1)
+        mean = chances @ (cells @ scores)
+        sd = np.sqrt(np.maximum(chances @ (cells @ scores**2) - mean**2, 1e-12))
         margin = np.sqrt(n) * np.abs(mean - scores.mean()) + ndtri(level / 2) * scores.std()
-        return float(sizes[ndtr(margin / sd) >= power].min(initial=np.inf))
+        return float(sizes[ndtr(margin / sd) >= POWER].min(initial=np.inf))
 
-    narrow, wide = (
-        smallest(factors, "scale", 0, factors),
-        smallest(factors, "scale", 0, 1 / factors),
-    )
+    narrow = smallest(factors, "scale", 0, factors)
+    wide = smallest(factors, "scale", 0, 1 / factors)
     return smallest(shifts, "location", shifts, 1), max(narrow, wide)

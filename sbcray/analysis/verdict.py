@@ -8,17 +8,14 @@ import numpy as np
 import pandas as pd
 
 from sbcray.analysis import dependence, uniformity
-from sbcray.analysis.convergence import LOWEST_ESS
 from sbcray.analysis.findings import Finding, explain
+from sbcray.analysis.health import Health
 from sbcray.analysis.stopping import Watch
 from sbcray.analysis.table import RankTable
-from sbcray.errors import counted
 from sbcray.quantities import LOG_DENSITY
 from sbcray.values import Array
 
 LEVEL = 0.05
-FEWEST_FITS = 20
-MOST_LOST = 0.05
 
 # Each test's share of the level. Most faults that "extremes" and "shape" see trip another too.
 SHARES = {
@@ -29,56 +26,6 @@ Status = Literal["pass", "fail", "inconclusive"]
 
 
 @dataclass(frozen=True)
-class Health:
-    """How far one backend's fits can be trusted.
-
-    `typical_ess` is the median ESS over fits, for the quantity where that is lowest.
-    """
-
-    fits: int
-    failed: int = 0
-    unreliable: int = 0
-    typical_ess: float = np.inf
-
-    @classmethod
-    def of(cls, fits: pd.DataFrame, stats: pd.DataFrame) -> "Health":
-        # A few independent draws have a low ESS too, but nothing is wrong with their ranks.
-        chains = stats[["variable", "ess_bulk", "ess_tail"]][stats["rhat"].notna()]
-        ess = pd.Series(np.fmin(chains["ess_bulk"], chains["ess_tail"])).groupby(chains["variable"])
-        return cls(
-            len(fits),
-            int((fits["status"] != "ok").sum()),
-            stats["sim"][stats["unreliable"]].nunique(),
-            float(ess.median().min()),
-        )
-
-    def doubts(self) -> list[str]:
-        """Why a verdict with no finding would prove little, and what to do about each."""
-        doubts = []
-        lost = self.failed + self.unreliable
-        if self.fits - lost < FEWEST_FITS:
-            usable = counted(self.fits - lost, "usable fit")
-            doubts.append(f"There are too few fits to tell: {usable}. Run at least {FEWEST_FITS}.")
-        if self.failed and lost > MOST_LOST * self.fits:
-            doubts.append(
-                f"{self.failed:,} of {counted(self.fits, 'fit')} failed, and they may be the ones "
-                "that hold the bug. Mend the cause, then run again with retry_failed=True."
-            )
-        if self.unreliable and lost > MOST_LOST * self.fits:
-            doubts.append(
-                f"{self.unreliable:,} of {counted(self.fits, 'fit')} cannot be trusted: their "
-                "chains did not mix, or hold NaN. Look at one with plot.pairs, then "
-                "reparameterise or draw more."
-            )
-        elif self.typical_ess < LOWEST_ESS:
-            doubts.append(
-                f"A typical fit has an ESS of {self.typical_ess:.0f}, and ranks need "
-                f"{LOWEST_ESS}. Draw more, or reparameterise."
-            )
-        return doubts
-
-
-@dataclass(frozen=True)
 class Verdict:
     """What the ranks show. A right model fails in at most 5% of studies.
 
@@ -86,7 +33,7 @@ class Verdict:
         status: "fail" if a test rejects; else "inconclusive" if there are `doubts`; else "pass".
         p_value: The smallest, corrected for the number of tests, quantities and backends.
         details: The `findings` as objects, worst first, with likely causes.
-        doubts: Why the fits prove little, and what to do.
+        doubts: Why the fits prove little, and what to do. In a fail they may be the cause.
         detectable_bias: The shift, in posterior sd, that four studies in five would catch.
         detectable_scale: Likewise, the factor by which a posterior sd could be off.
     """
@@ -98,7 +45,7 @@ class Verdict:
     detectable_bias: float = field(repr=False)
     detectable_scale: float = field(repr=False)
     ranking: list[str] = field(repr=False)
-    """Every quantity's label, the most suspect first."""
+    """Every tested quantity's label, the most suspect first."""
 
     @property
     def findings(self) -> pd.DataFrame:
@@ -121,28 +68,28 @@ def judge(
     findings: list[tuple[float, Finding]] = []
     suspects: list[tuple[float, str]] = []
     p_value, bias, scale = 1.0, 0.0, 1.0
-    for backend, table in tables.items():
+    for backend, whole in tables.items():
+        table = whole.tested
         if not table.variables:
             bias = scale = np.inf
             continue
         tests = _Tests(table, level)
-        corrected = _after_stopping(tests.p_values, table, level) if stop_early else tests.p_values
+        corrected = _after_stopping(tests.p_values, whole, level) if stop_early else tests.p_values
         p_value = min(p_value, float(corrected.min()))
         suspects += zip(tests.p_values.min(axis=0), table.variables, strict=True)
         for row, column in np.argwhere(corrected <= LEVEL):
             finding = tests.finding(backend, row, column, float(corrected[row, column]))
             findings.append((tests.p_values[row, column], finding))
-        sizes = uniformity.detectable(
-            len(table.sims), tests.levels["location"], tests.levels["scale"]
-        )
+        sizes = tests.detectable()
         bias, scale = max(bias, sizes[0]), max(scale, sizes[1])
 
+    at_fault = {finding.backend for _, finding in findings}
     doubts = [
         f'Backend "{backend}": {doubt}' if len(tables) > 1 else doubt
         for backend in tables
-        for doubt in health[backend].doubts()
+        for doubt in health[backend].doubts(found=backend in at_fault)
     ]
-    doubts = doubts if tables else Health(fits=0).doubts()
+    doubts = doubts if tables else Health(fits=0).doubts(found=False)
     status: Status = "fail" if findings else "inconclusive" if doubts else "pass"
     findings.sort(key=lambda pair: (pair[1].p_value, pair[0]))
     suspects.sort(key=lambda pair: pair[0])
@@ -184,6 +131,19 @@ class _Tests:
         self._covariates = [table.covariate_labels[index] for index in varying[best[1]]]
         return r[best], np.minimum(p[best] * len(varying), 1)
 
+    def detectable(self) -> tuple[float, float]:
+        """For the quantity with the fewest ranks, and the one with the fewest draws to rank by."""
+        max_ranks = self.table.max_ranks
+        fits = np.count_nonzero(max_ranks, axis=0)
+        if not fits.any():
+            return np.inf, np.inf
+        usual = fits >= fits.max() / 2  # where sizes vary, an array's last elements are rare
+        typical = max_ranks.sum(axis=0) / np.maximum(fits, 1)
+        fewest = max_ranks[:, np.where(usual, typical, np.inf).argmin()]
+        fifths = np.quantile(fewest[fewest > 0], [0.1, 0.3, 0.5, 0.7, 0.9], method="lower")
+        levels = self.levels["location"], self.levels["scale"]
+        return uniformity.detectable(int(fits[usual].min()), tuple(fifths.tolist()), *levels)
+
     def finding(self, backend: str, row: int, column: int, p_value: float) -> Finding:
         test, table = self._tests[row], self.table
         covariate = self._covariates[column] if test == "data" and self._covariates else None
@@ -199,10 +159,10 @@ def _after_stopping(corrected: Array, table: RankTable, level: float) -> Array:
     """
     watch = Watch(level)
     watch.feed(table)
-    if watch.stop is None or watch.worst is None:
+    if watch.stop is None or watch.worst not in table.tested.variables:
         return corrected
     p_value = min(LEVEL, np.exp(-watch.log_evidence) * LEVEL / level)
-    column = table.variables.index(watch.worst)
+    column = table.tested.variables.index(watch.worst)
     row = corrected[:, column].argmin()
     corrected = np.where(corrected == 0, 0, np.maximum(corrected, p_value))
     corrected[row, column] = min(corrected[row, column], p_value)

@@ -24,6 +24,14 @@ PLOTS = (
 )
 STAN_BACKENDS = "stan cmdstan pathfinder laplace meanfield fullrank"
 
+# How the library's messages name a setting, and how a command line does.
+_OPTIONS = {"retry_failed=True": "--retry-failed", "workers=0": "--workers 0"}
+_STAN_OPTIONS = {
+    "`variables`": "--variable",
+    "observed has": "--observed has",
+    "sbcray.backends.CmdStan": "--backend cmdstan",
+}
+
 _IN_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _OUT_FILE = click.Path(dir_okay=False, path_type=Path)
 _store = click.argument("store", type=click.Path(path_type=Path))
@@ -110,8 +118,8 @@ def run(
     for_stan = {name: value for name, value in options.items() if value not in (None, ())}
     if report and not report.parent.is_dir():  # found now, and not after the run
         raise SBCError(f"There is no folder {report.parent} for the report.")
-    with _prints_to_stderr():
-        is_stan = source.lower().endswith(".stan")
+    is_stan = source.lower().endswith(".stan")
+    with _prints_to_stderr(), _naming_options(_OPTIONS | (_STAN_OPTIONS if is_stan else {})):
         study = stan_study(Path(source), **for_stan) if is_stan else python_study(source, for_stan)
         results = (study.stored_in(store) if store else study).run(n, **running)
     if report:
@@ -222,8 +230,23 @@ def _conclude(results: "Results", as_json: bool) -> None:
         }
         click.echo(json.dumps(fields | {"doubts": verdict.doubts} | counts, allow_nan=False))
     else:
-        click.echo(str(results))
+        click.echo(_respelled(str(results), _OPTIONS))
     sys.exit(EXIT_CODES[verdict.status])
+
+
+def _respelled(text: str, options: dict[str, str]) -> str:
+    for setting, option in options.items():
+        text = text.replace(setting, option)
+    return text
+
+
+@contextmanager
+def _naming_options(options: dict[str, str]) -> Iterator[None]:
+    try:
+        yield
+    except SBCError as error:
+        error.args = (_respelled(str(error), options),)
+        raise
 
 
 @contextmanager

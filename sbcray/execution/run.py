@@ -66,7 +66,8 @@ def fill(job: Job, n: int, writer: Writer, options: Options, stop_level: float |
 
     if backlog and not (early and early.watch.stop is not None):
         writer.replacing = bool(retried)
-        first_errors = FirstErrors(job.name, untried, n)
+        # One finished fit in the store shows that the set-up works.
+        first_errors = FirstErrors(job.name, [] if len(failed) < len(status) else untried, n)
         progress = Progress(job.name, n - len(backlog), n, len(failed - retried), options.progress)
         with closing(progress), closing(_outcomes(job, backlog, options)) as outcomes:
             for outcome in outcomes:

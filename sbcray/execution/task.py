@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from sbcray.analysis import convergence
+from sbcray.analysis import chains, convergence
 from sbcray.analysis.ranking import Case, Rows, Stack, rows_of
 from sbcray.derived import Derived
 from sbcray.errors import SBCError, headline, quoted, within
@@ -101,7 +101,7 @@ class Job:
         with recorded_output() as output:
             started = time.perf_counter()
             try:
-                case, parameters, refits = self._converged_fit(task.sim, simulation)
+                case, parameters, refits, notice = self._converged_fit(task.sim, simulation)
             except SBCError:
                 raise
             except (Exception, SystemExit) as error:
@@ -117,18 +117,19 @@ class Job:
         if self.keep_draws:
             builder.add_draws(task.sim, fit, (s.name for s in parameters.scalars), density)
         row = {"status": "ok", "seconds": seconds, "refits": refits, "independent": fit.independent}
-        log = shortened(output.text() + fit.log)
+        log = "\n".join(filter(None, [notice, shortened(output.text() + fit.log)]))
         return row | {"log": log} | convergence.worst(parameters.columns) | fit.diagnostics, rows
 
-    def _converged_fit(self, sim: int, simulation: Simulation) -> tuple[Case, Rows, int]:
+    def _converged_fit(self, sim: int, simulation: Simulation) -> tuple[Case, Rows, int, str]:
         """Fit, and fit again for longer while that is needed and the backend offers to."""
         for refits, fit in enumerate(self._fits(sim, simulation.data)):  # noqa: B007
             check_diagnostics(fit)
+            fit, notice = chains.as_sampled(fit, simulation.truth)
             case = Case(sim, self.seed, sim, simulation, fit)
             [parameters] = rows_of([case.parameters(self._ranked(case))])
             if fit.independent or convergence.converged(parameters.columns):
                 break
-        return case, parameters, refits
+        return case, parameters, refits, notice
 
     def _fits(self, sim: int, data: Values) -> Iterator[Fit]:
         rng = seeded_stream(self.seed, sim, Purpose.FIT)

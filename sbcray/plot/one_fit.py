@@ -81,6 +81,8 @@ def _quantities(
     stats = stats[stats["variable"].isin(available)]
     if stats.empty:
         raise SBCError("None of these quantities has stored draws. Choose parameters.")
+    if (tested := stats["variable"].isin(results.verdict.ranking)).any():
+        stats = stats[tested]
     shown = (
         stats.sort_values("rhat", ascending=False, kind="stable").head(most)
         if len(stats) > most

@@ -111,6 +111,9 @@ def _chosen(
     panel_of = dict(zip(stats["variable"], stats["name" if overlay else "variable"], strict=True))
     # Marks and order come from the verdict on everything, whatever is shown.
     worst_first = [variable for variable in view.verdict.ranking if variable in panel_of]
+    worst_first = worst_first or list(panel_of)  # constants are shown only where there is no other
+    tested = set(worst_first)
+    panel_of = {variable: label for variable, label in panel_of.items() if variable in tested}
     members: dict[str, list[str]] = {}
     for variable in worst_first:
         members.setdefault(panel_of[variable], []).append(variable)

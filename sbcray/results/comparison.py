@@ -20,7 +20,7 @@ def compare(view: View, reference: str | None) -> pd.DataFrame:
         ok = fits[fits["status"] == "ok"]
         rows.append(
             {"backend": backend, "verdict": verdict.status, "p_value": verdict.p_value}
-            | _worst_errors(view.tables[backend])
+            | _worst_errors(view.tables[backend].tested)
             | {
                 "coverage_90": tables.coverage(stats, 0.9, 0.95, "central")["estimate"].min(),
                 "failed": len(fits) - len(ok),

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from sbcray.arguments import DataRule, refuse_parameters
@@ -104,7 +105,10 @@ def select(view: View, patterns: Patterns, backends: str | Iterable[str] | None)
 def select_levels(view: View, levels: Choice) -> View:
     choice, ranked = as_choice(levels), list(view.stats["name"].unique())
     declared = {name: level for made in view.sets.values() for name, level in made.levels.items()}
-    assigned = assign([*declared, *ranked], declared, choice)
+    firsts = view.stats.drop_duplicates("name")
+    blanks = [np.zeros((1,) * len(index)) for index in firsts["index"]]  # only their axes matter
+    truth = dict(zip(firsts["name"], blanks, strict=True))
+    assigned = assign(dict.fromkeys(declared, 0) | truth, declared, choice)
     had = {assigned[name] for name in ranked}
     if unranked := [level for level in choice if level in assigned.values() and level not in had]:
         raise SBCError(

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from sbcray.analysis.chains import NOTICES
 from sbcray.analysis.convergence import LOWEST_ESS, RHAT_LIMIT
 from sbcray.analysis.findings import Finding, grouped
 from sbcray.analysis.verdict import Verdict
@@ -16,6 +17,7 @@ from sbcray.results.view import View
 
 _MOST_GROUPS, _MOST_NAMED, _MOST_ERRORS = 6, 5, 3
 _LOW_BFMI = 0.3
+_CHANCE_NOTICES = 0.05  # independent draws look autocorrelated in the odd fit
 
 
 @dataclass(frozen=True)
@@ -46,19 +48,24 @@ class Narrative:
             f"{counted(view.fits['sim'].nunique(), 'simulation')} of "
             f"{counted(len(verdict.ranking), 'quantity')}"
         )
-        remarks = [_sensitivity(verdict)] if verdict.status == "pass" else []
         if verdict.status == "inconclusive":
-            remarks, found = verdict.doubts, "nothing was rejected"
+            found = "nothing was rejected"
+        suspect = _suspect_samplers(view)
+        remarks = list(verdict.doubts)
+        if suspect:
+            remarks.insert(0, "The sampler may be the cause of these findings.")
+        if verdict.status == "pass" and verdict.ranking:
+            remarks.append(_sensitivity(verdict))
         if len(groups) > _MOST_GROUPS:
-            remarks = [
+            remarks.append(
                 f"The worst {_MOST_GROUPS} of {len(groups)} faults; results.verdict.findings has "
                 "all."
-            ]
+            )
         return cls(
             verdict.status,
             f"{found} in {scope} ({p_text(verdict.p_value)})",
-            remarks + _unranked_levels(view),
-            [_point(group, len(view.sets) > 1) for group in groups[:_MOST_GROUPS]],
+            remarks + _unranked_levels(view) + _constants(view),
+            [_point(group, len(view.sets) > 1, suspect) for group in groups[:_MOST_GROUPS]],
             [_about_fits(view, backend) for backend in view.sets],
             view.prior,
         )
@@ -77,19 +84,44 @@ def left_out(view: View) -> list[str]:
     return list(dict.fromkeys([*notes, *([f"{counted(failed, 'fit')} failed."] if failed else [])]))
 
 
+def _suspect_samplers(view: View) -> set[str]:
+    """The backends whose health could explain their findings. No sampler moves the support."""
+    at_fault = {finding.backend for finding in view.verdict.details if finding.test != "support"}
+    return {backend for backend in at_fault if view.health[backend].sampler_doubts(found=True)}
+
+
 def _unranked_levels(view: View) -> list[str]:
     levels = {name: level for made in view.sets.values() for name, level in made.levels.items()}
     had = {levels.get(name) for name in view.stats["name"].unique()}
     unranked = [level for level in LEVELS if level in levels.values() and level not in had]
-    return [f"Levels not ranked: {', '.join(unranked)}."] if unranked and had else []
+    if not (unranked and had):
+        return []
+    names = [name for name, level in levels.items() if level in unranked]
+    return [f"Levels not ranked: {', '.join(unranked)} ({_listed(names)})."]
+
+
+def _constants(view: View) -> list[str]:
+    tested = set(view.verdict.ranking)
+    labels = [label for table in view.tables.values() for label in table.variables]
+    constants = [label for label in dict.fromkeys(labels) if label not in tested]
+    if not constants:
+        return []
+    return [f"Equal to the truth in every draw, and so not tested: {_listed(constants)}."]
+
+
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(names[:_MOST_NAMED]) + more
 
 
 def _sensitivity(verdict: Verdict) -> str:
     bias, scale = verdict.detectable_bias, verdict.detectable_scale
+    if not np.isfinite(bias):
+        return "Even a large bias could be missed. Run more simulations, or take more draws."
     if not np.isfinite(scale):
         return (
             f"A bias of {bias:.2g} posterior sd would have been caught four times in five. "
-            "A posterior that is too wide takes more simulations to catch."
+            "A posterior that is too wide takes more simulations or draws to catch."
         )
     return (
         f"A bias of {bias:.2g} posterior sd, or a posterior sd off by a factor of {scale:.3g}, "
@@ -97,13 +129,13 @@ def _sensitivity(verdict: Verdict) -> str:
     )
 
 
-def _point(group: list[Finding], several_backends: bool) -> Point:
+def _point(group: list[Finding], several_backends: bool, suspect_samplers: set[str]) -> Point:
     worst, others = group[0], [finding.variable for finding in group[1:]]
-    notes = []
-    if others:
-        more = f" and {len(others) - _MOST_NAMED:,} more" if len(others) > _MOST_NAMED else ""
-        notes.append(f"Likewise: {', '.join(others[:_MOST_NAMED])}{more}.")
-    notes.append(f"Likely causes: {worst.fault.causes}.")
+    notes = [f"Likewise: {_listed(others)}."] if others else []
+    causes = worst.fault.causes
+    if worst.backend in suspect_samplers and worst.test != "support":
+        causes = f"the sampler, as said above; or else {causes}"
+    notes.append(f"Likely causes: {causes}.")
     notes.append(f"See: sbcray.plot.{worst.fault.plot}(results, {worst.variable!r})")
     subject = f"{worst.backend}: {worst.variable}" if several_backends else worst.variable
     return Point(subject, f"{worst.message} ({p_text(worst.p_value)})", notes)
@@ -115,7 +147,8 @@ def _about_fits(view: View, backend: str) -> tuple[str, list[str]]:
     count = f'Backend "{backend}": {counted(health.fits, "fit")}, {health.failed:,} failed'
     if fits["seconds"].notna().any():
         count += f", {1000 * fits['seconds'].mean():,.1f} ms each"
-    notes = [*_dropped(view, backend), *_failures(fits), *_warnings(fits, stats)]
+    notes = [*_unread(view, backend), *_dropped(view, backend), *_failures(fits)]
+    notes += [*_notices(fits), *_warnings(fits, stats)]
     if view.thinning and (note := too_little_thinning(stats)):
         notes.append(note)
     if (attempts := fits["_attempts"].sum()) > len(fits):
@@ -175,7 +208,20 @@ def _warnings(fits: pd.DataFrame, stats: pd.DataFrame) -> Iterator[str]:
             )
     if count := int((column("refits") > 0).sum()):
         yield f"{counted(count, 'fit')} needed a longer run."
-    if count := int((rhat > 1.01).sum()):
+
+
+def _notices(fits: pd.DataFrame) -> Iterator[str]:
+    for notice in NOTICES:
+        count = int(fits["_log"].str.startswith(notice, na=False).sum())
+        if count > _CHANCE_NOTICES * len(fits):
+            yield f"Notice, for {counted(count, 'fit')}: {notice}"
+
+
+def _unread(view: View, backend: str) -> Iterator[str]:
+    # After an early stop the store holds a few fits more, which change nothing.
+    stopped = view.stop_early and view.verdict.status == "fail"
+    if (count := view.unread.get(backend)) and not stopped:
         yield (
-            f"{counted(count, 'fit')} had an R-hat above 1.01, as short chains often do by chance."
+            f"These are the simulations that the run asked for. The store has {count:,} more, "
+            "which sbcray.load reads too, so its verdict may differ."
         )

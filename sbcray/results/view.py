@@ -1,5 +1,6 @@
 """What a `Results` holds: some fits' rows in memory, and the way back to their draws."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -10,10 +11,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sbcray.analysis.health import Health
 from sbcray.analysis.ranking import Case
 from sbcray.analysis.summary import Thinning
 from sbcray.analysis.table import COVARIATE_COLUMNS, RankTable
-from sbcray.analysis.verdict import Health, Verdict, judge
+from sbcray.analysis.verdict import Verdict, judge
 from sbcray.derived import Derived
 from sbcray.errors import SBCError, quoted
 from sbcray.interfaces import Simulation
@@ -24,6 +26,7 @@ from sbcray.values import Array
 
 # Stored with each fit, but not part of `Results.fits`. Here their names start with "_".
 HIDDEN = ("set", "seed", "stream", "independent", "log")
+_NAMES_STATUS = re.compile(r"(?!lambda ).*\bstatus\b", re.DOTALL)  # the column, not a data item
 
 
 class Origin(NamedTuple):
@@ -48,6 +51,7 @@ class View:
         summaries: A row for each simulation and data item, for the dependence tests.
         generator: Its fingerprint and settings, as in the manifest.
         derived: The functions behind the derived quantities, where they are known.
+        unread: How many more fits of each backend the store holds, beyond the run's total.
     """
 
     sets: dict[str, FitSet]
@@ -60,6 +64,7 @@ class View:
     stop_early: bool = False
     generator: dict[str, Any] = field(default_factory=dict)
     derived: dict[str, Derived] = field(default_factory=dict)
+    unread: dict[str, int] = field(default_factory=dict)
 
     @classmethod
     def of(cls, reader: Reader, totals: Mapping[str, int] | None = None) -> "View":
@@ -77,6 +82,11 @@ class View:
                 )
             return pa.concat_tables(parts)
 
+        unread = {
+            name: len(fits.filter((pc.field("set") == key) & (pc.field("sim") >= totals[name])))
+            for name, key in manifest.backends.items()
+            if totals
+        }
         fits = current(fits)
         unused = [
             name
@@ -98,6 +108,7 @@ class View:
             Thinning(*manifest.thinning) if manifest.thinning else None,
             manifest.stop_early,
             manifest.generator,
+            unread=unread,
         )
 
     def keeping(self, keep: Array) -> "View":
@@ -131,12 +142,19 @@ class View:
 
     @cached_property
     def health(self) -> dict[str, Health]:
-        return {
-            backend: Health.of(
-                self.of_backend(self.fits, backend), self.of_backend(self.stats, backend)
-            )
-            for backend in self.sets
-        }
+        return {backend: self._health(backend) for backend in self.sets}
+
+    def _health(self, backend: str) -> Health:
+        # A failed fit has no diagnostics, so "divergences == 0" drops it without meaning to.
+        filters = [dropped for dropped in self.dropped if dropped.backend == backend]
+        if any(_NAMES_STATUS.match(dropped.rule) for dropped in filters):
+            filters = []
+        return Health.of(
+            self.of_backend(self.fits, backend),
+            self.of_backend(self.stats, backend),
+            dropped=sum(dropped.count for dropped in filters),
+            dropped_failed=sum(dropped.failed for dropped in filters),
+        )
 
     @cached_property
     def verdict(self) -> Verdict:

@@ -1,0 +1,100 @@
+"""How far one backend's fits can be trusted, and the doubts that go with its verdict."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from sbcray.analysis.convergence import LOWEST_ESS
+from sbcray.errors import counted
+
+FEWEST_FITS = 20
+MOST_LOST = 0.05
+MOST_DIVERGENT = 0.5
+
+
+@dataclass(frozen=True)
+class Health:
+    """Counts of fits.
+
+    Attributes:
+        typical_ess: The median ESS over fits, for the quantity where that is lowest.
+        dropped: Fits that a filter left out, unless it was meant to leave out the failed ones.
+        dropped_failed: How many of those had failed.
+    """
+
+    fits: int
+    failed: int = 0
+    unreliable: int = 0
+    divergent: int = 0
+    typical_ess: float = np.inf
+    dropped: int = 0
+    dropped_failed: int = 0
+
+    @classmethod
+    def of(
+        cls, fits: pd.DataFrame, stats: pd.DataFrame, dropped: int = 0, dropped_failed: int = 0
+    ) -> "Health":
+        ess = np.fmin(stats["ess_bulk"], stats["ess_tail"])
+        # A few independent draws have a low ESS too, but nothing is wrong with their ranks.
+        ess = pd.Series(ess).mask(stats["rhat"].isna(), np.inf)
+        return cls(
+            fits=len(fits),
+            failed=int((fits["status"] != "ok").sum()),
+            unreliable=stats["sim"][stats["unreliable"]].nunique(),
+            divergent=int((fits["divergences"] > 0).sum()) if "divergences" in fits else 0,
+            typical_ess=float(ess.groupby(stats["variable"]).median().min()),
+            dropped=dropped,
+            dropped_failed=dropped_failed,
+        )
+
+    def doubts(self, found: bool) -> list[str]:
+        """Why the fits prove little, and what to do. `found` says whether a test rejected."""
+        doubts = self.sampler_doubts(found) + self._failures()
+        usable = self.fits - self.failed - self.unreliable
+        if usable < FEWEST_FITS and not found:
+            count = counted(usable, "usable fit")
+            doubts.append(f"There are too few fits to tell: {count}. Run at least {FEWEST_FITS}.")
+        return doubts
+
+    def sampler_doubts(self, found: bool) -> list[str]:
+        """The doubts that could explain a finding."""
+        doubts = []
+        finished = self.fits - self.failed
+        # Right models often diverge in some fits, so fewer than half matter only to a finding.
+        if self.divergent > (MOST_LOST if found else MOST_DIVERGENT) * finished:
+            doubts.append(
+                f"{self.divergent:,} of {counted(finished, 'fit')} had divergences, so the sampler "
+                "may miss a part of the posterior. Look at one with plot.pairs, then "
+                "reparameterise or raise target_accept."
+            )
+        if self.unreliable and self._many_lost:
+            doubts.append(
+                f"{self.unreliable:,} of {counted(self.fits, 'fit')} cannot be trusted: their "
+                "chains did not mix, or hold NaN. Look at one with plot.pairs, then "
+                "reparameterise or draw more."
+            )
+        elif self.typical_ess < LOWEST_ESS:
+            doubts.append(
+                f"A typical fit has an ESS of {self.typical_ess:.0f}, and ranks need "
+                f"{LOWEST_ESS}. Draw more, or reparameterise."
+            )
+        return doubts
+
+    @property
+    def _many_lost(self) -> bool:
+        return self.failed + self.unreliable > MOST_LOST * self.fits
+
+    def _failures(self) -> list[str]:
+        failed, fits = self.failed + self.dropped_failed, self.fits + self.dropped
+        if not ((self.failed and self._many_lost) or failed > MOST_LOST * fits):
+            return []
+        if not self.dropped_failed:
+            fits = self.fits
+        doubt = (
+            f"{failed:,} of {counted(fits, 'fit')} failed, and they may be the ones that hold the "
+            "bug. Mend the cause, then run again with retry_failed=True."
+        )
+        if self.dropped_failed:
+            doubt += " Only a rule that names status, such as \"status == 'ok'\", sets them aside."
+        return [doubt]
