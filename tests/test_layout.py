@@ -9,7 +9,7 @@ from tests.conftest import ROOT
 # A module imports only from its own layer and those before it.
 LAYERS = [
     "errors extras values streams local_code fingerprint interfaces quantities arguments derived"
-    " levels usercode",
+    " levels usercode rounding",
     "analysis",
     "store",
     "execution",
