@@ -28,7 +28,7 @@ bench: $(VENV)/.dev
 scorecard: $(VENV)/.core
 	$(WITH_CMDSTAN) $(BIN)/python -m benchmarks.scorecard $(ARGS)
 
-false-alarms: $(VENV)/.core
+false-alarms: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.false_alarms $(ARGS)
 
 lint: $(VENV)/.dev build/package

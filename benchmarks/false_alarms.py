@@ -1,7 +1,8 @@
 """How often a right model fails, with and without stop_early.
 
 The draws of the closed-form models go through sbcray's thinning, ranking and verdict in whole
-arrays, without the store. Run with `make false-alarms`; ARGS may be "exact" or "nuts".
+arrays, without the store. Run with `make false-alarms`; ARGS may be "exact", "nuts" or
+"zoo".
 """
 
 import sys
@@ -12,6 +13,7 @@ import numpy as np
 from scipy.special import expit
 
 from benchmarks import scorecard, toys
+from benchmarks.zoo.study import rows as zoo
 from sbcray import rounding
 from sbcray.analysis import dependence, ranks
 from sbcray.analysis.health import Health
@@ -22,6 +24,7 @@ from sbcray.analysis.verdict import judge
 STUDIES = 1000
 NUTS_FITS = 30_000
 ROWS = 10
+HEADER = "| Model | N | Quantities | Studies | Fixed N | `stop_early` |\n" + "|---" * 6 + "|"
 
 
 def normal(rng, n, noise=None):
@@ -137,6 +140,7 @@ def exact_row(case):
 def exact():
     cases = [("nine_draws", 5000, 100), ("normal", 200, 100), ("normal", 20, 100)]
     cases += [(model.__name__, n, 1) for model in MODELS for n in (20, 200, 5000)]
+    yield HEADER
     with ProcessPoolExecutor() as pool:
         yield from pool.map(exact_row, cases)
 
@@ -144,13 +148,14 @@ def exact():
 def nuts():
     """Real fits, split into studies that share none."""
     table = scorecard.pool(name := "Logistic regression, NUTS", NUTS_FITS)
+    yield HEADER
     for n in (20, 200):
         failed = [failures(study) for study in scorecard.studies(table, n, NUTS_FITS // n)]
         yield row(name, n, len(table.variables), len(failed), np.sum(failed, axis=0))
 
 
 if __name__ == "__main__":
-    print("| Model | N | Quantities | Studies | Fixed N | `stop_early` |\n" + "|---" * 6 + "|")
-    for section in sys.argv[1:] or ["exact", "nuts"]:
-        for line in {"exact": exact, "nuts": nuts}[section]():
+    sections = {"exact": exact, "nuts": nuts, "zoo": zoo}
+    for section in sys.argv[1:] or sections:
+        for line in sections[section]():
             print(line, flush=True)
