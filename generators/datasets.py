@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from sbcray.errors import SBCError, within
+from sbcray.fingerprint import fingerprint
 from sbcray.interfaces import Generator, Simulation, as_simulation
 from sbcray.streams import sim_of
 
@@ -23,6 +24,9 @@ class Datasets(Generator):
         if not self.simulations:
             raise SBCError("Datasets needs at least one (truth, data) pair.")
         self.size = len(self.simulations)
+
+    def fingerprint(self) -> str:
+        return fingerprint(*map(tuple, self.simulations))
 
     def simulate(self, rng: np.random.Generator) -> Simulation:
         return self.simulations[sim_of(rng)]

@@ -32,7 +32,7 @@ class Rejection(Generator):
         self, generator: GeneratorLike, keep: Callable[..., Any], *, most_attempts: int = 50_000
     ) -> None:
         self.generator = as_generator(generator)
-        self.keep = DataRule(keep, "Rejection's rule")
+        self.keep, self._rule = keep, DataRule(keep, "Rejection's rule")
         self.most_attempts = whole_number(most_attempts, "most_attempts", least=1)
         self.libraries = self.generator.libraries
 
@@ -62,7 +62,7 @@ class Rejection(Generator):
         while attempts < self.most_attempts:
             simulation = as_simulation(self.generator.simulate(rng))
             attempts += simulation.attempts
-            if self.keep(simulation):
+            if self._rule(simulation):
                 simulation.attempts = attempts
                 return simulation
         raise SBCError(

@@ -1,148 +1,255 @@
 """A hash of what an object would do, the same in every process.
 
 Pickles will not serve: they name a module's functions without their code, and they vary with
-file paths, line numbers and the order of sets.
+file paths, line numbers and the order of sets. When in doubt, a fingerprint changes: that costs
+a refit, where the other mistake costs a wrong verdict.
 """
 
-import copyreg
-import dis
+import copy
 import hashlib
-import logging
-from collections.abc import Iterator
-from functools import cached_property
-from types import CodeType, FunctionType, MappingProxyType, ModuleType
+import os
+import pkgutil
+import secrets
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
 
-from sbcray.local_code import imported_inside, is_local, nested_code
-from sbcray.streams import global_generator_name
+from sbcray.local_code import is_local, is_ours, local_folders, places_of
+from sbcray.usercode.code_parts import Home, Importer, Library, Lookup, Member, Named, named_parts
+from sbcray.usercode.libraries import distributions_of, release
+from sbcray.usercode.object_parts import Unreadable, cached_names, parts_of
 
-_ATOMS = (type(None), bool, int, float, complex, str, bytes, range, type(...))
-_CLASS_BOOKKEEPING = {
-    "__dict__", "__weakref__", "__module__", "__doc__", "__firstlineno__", "__slotnames__",
-    "__annotations__", "__annotate_func__", "__annotations_cache__", "__dataclass_fields__",
-    "_abc_impl",
-}  # fmt: skip
+Token = str | bytes
+
+_ATOMS = (type(None), bool, int, float, complex, bytes, range, type(...))
+_MARKS = (Home, Importer, Library, Lookup, Member, Named, Unreadable)
+_SHORTEST_PREFIX = 3
+
+# The objects for whose sake a further fingerprint is being taken. It may come back to them.
+_open: ContextVar[frozenset[int]] = ContextVar("open", default=frozenset())
+
+
+@dataclass
+class Reach:
+    """What some objects lead to.
+
+    Attributes:
+        libraries: Installed distributions.
+        members: What is read of the user's modules, as ``module`` or ``module:name``.
+        named: The top-level modules that may be imported by a name that is computed.
+        unreadable: The classes of objects whose state is hidden.
+    """
+
+    libraries: set[str] = field(default_factory=set)
+    members: set[str] = field(default_factory=set)
+    named: set[str] = field(default_factory=set)
+    unreadable: set[str] = field(default_factory=set)
 
 
 def fingerprint(*objects: object) -> str:
-    """Covers the user's functions and classes, and every helper, constant and closure they use.
+    """Covers the user's functions and classes, and every helper, module and value that they use.
 
-    An installed library's functions and classes count by name alone.
+    A library's count by name and version, and sbcray's own by name alone. Where some state cannot
+    be read, no two fingerprints are the same.
     """
-    return _digest(objects, {})
+    walk = _Walk()
+    digest = _digest(walk.everything(objects))
+    return secrets.token_hex(8) if walk.reach.unreadable else digest
 
 
-def _digest(root: object, seen: dict[int, tuple[int, object]]) -> str:
+def readable_fingerprint(*objects: object) -> str:
+    """Covers only the state that can be read."""
+    return _digest(_Walk().everything(objects))
+
+
+def reach(*objects: object) -> Reach:
+    walk = _Walk(surveying=True)
+    for _ in walk.everything(objects):
+        pass
+    return walk.reach
+
+
+def _digest(tokens: Iterable[Token]) -> str:
     digest = hashlib.sha256()
-    for token in _tokens(root, seen):
+    for token in tokens:
         data = token.encode(errors="surrogatepass") if isinstance(token, str) else token
         digest.update(len(data).to_bytes(8))
         digest.update(data)
     return digest.hexdigest()[:16]
 
 
-def _tokens(root: object, seen: dict[int, tuple[int, object]]) -> Iterator[str | bytes]:
-    waiting: list[Any] = [root]
-    while waiting:
-        obj = waiting.pop()
+class _Walk:
+    """Takes objects apart into tokens. When `surveying`, only what it reaches is of interest."""
+
+    def __init__(self, surveying: bool = False) -> None:
+        self.reach = Reach()
+        self._surveying = surveying
+        self._seen: dict[int, tuple[int, object]] = {}
+        self._releases: dict[str, str] = {}
+        self._homes: dict[str, str] = {}
+        self._texts: set[str] = set()
+        self._namespaces: dict[int, Mapping[str, Any]] = {}
+        self._imports_by_name = False
+
+    def everything(self, root: object) -> Iterator[Token]:
+        """The tokens of `root`, and then of all that its code may look up by any text in it."""
+        tried: set[str] = set()
+        extent = None
+        yield from self._tokens(root)
+        while extent != (
+            extent := (len(self._texts), len(self._namespaces), self._imports_by_name)
+        ):
+            for namespace in list(self._namespaces.values()):
+                names = sorted(self._texts.intersection(namespace))
+                yield from self._tokens(tuple((name, namespace[name]) for name in names))
+            if self._imports_by_name:
+                tops = _modules_named_by(self._texts - tried)
+                tried |= self._texts
+                yield from self._tokens(tuple(map(Named, tops)))
+
+    def _tokens(self, root: object) -> Iterator[Token]:
+        waiting: list[Any] = [root]
+        while waiting:
+            obj = waiting.pop()
+            kind = type(obj)
+            if kind in _MARKS:
+                waiting += reversed(self._noted(obj))
+                continue
+            yield "" if is_ours(kind.__module__) else kind.__name__
+            if kind in _ATOMS:
+                yield obj if kind is bytes else repr(obj)
+            elif kind is str or isinstance(obj, PurePath):
+                yield from self._text_tokens(str(obj))
+            elif kind is tuple:  # never by identity: Python shares equal tuples as it pleases
+                yield str(len(obj))
+                waiting += reversed(obj)
+            elif (kind is np.ndarray or isinstance(obj, np.generic)) and not obj.dtype.hasobject:
+                yield from (
+                    str(obj.dtype),
+                    str(obj.shape),
+                    b"" if self._surveying else obj.tobytes(),
+                )
+            elif id(obj) in self._seen:
+                yield f"#{self._seen[id(obj)][0]}"
+            elif kind in (set, frozenset):
+                yield from (str(len(obj)), *sorted(map(self._element_digest, obj)))
+            else:
+                self._seen[id(obj)] = len(self._seen), obj  # held, so that its id is not reused
+                waiting.append(self._parts(obj))
+
+    def _element_digest(self, element: object) -> str:
+        """It must not depend on which of a set's elements came before."""
+        seen, homes = len(self._seen), len(self._homes)
+        digest = _digest(self._tokens(element))
+        while len(self._seen) > seen:
+            self._seen.popitem()
+        while len(self._homes) > homes:
+            self._homes.popitem()
+        return digest
+
+    def _text_tokens(self, text: str) -> Iterator[Token]:
+        """A path inside the user's project counts from there, so that the folder can move."""
+        for index, (folder, project) in enumerate(self._homes.items()):
+            if project and (text == project or text.startswith(project + os.sep)):
+                yield f"{index} {os.path.relpath(project, folder)}"
+                yield text.removeprefix(project)
+                return
+        self._texts.add(text)
+        yield from ("", text)
+
+    def _noted(self, mark: Any) -> tuple[Any, ...]:
+        """Record a mark, and give the parts that stand for it."""
+        match mark:
+            case Library(module):
+                if module not in self._releases:
+                    self._releases[module] = release(module)
+                    self.reach.libraries.update(distributions_of(module))
+                return (self._releases[module].encode(),)
+            case Member(name, value):
+                self.reach.members.add(name)
+                return (value,)
+            case Named(top) if top not in self.reach.named:
+                self.reach.named.add(top)
+                return top.encode(), named_parts(top)
+            case Home({"__file__": str(file)} as namespace):
+                folder = os.path.dirname(file)
+                if folder not in self._homes:
+                    self._homes[folder] = _project_folder(folder, namespace)
+            case Lookup(namespace):
+                self._namespaces[id(namespace)] = namespace
+            case Importer():
+                self._imports_by_name = True
+            case Unreadable(kind):
+                self.reach.unreadable.add(kind)
+        return ()
+
+    def _parts(self, obj: Any) -> tuple[Any, ...]:
         kind = type(obj)
-        yield kind.__name__
-        if kind in _ATOMS:
-            yield repr(obj)
-        elif kind is tuple:  # never by identity: Python shares equal tuples as it pleases
-            yield str(len(obj))
-            waiting += obj
-        elif kind is np.ndarray and not obj.dtype.hasobject:
-            yield from (str(obj.dtype), str(obj.shape), obj.tobytes())
-        elif id(obj) in seen:
-            yield str(seen[id(obj)][0])
-        elif kind in (set, frozenset):
-            yield from sorted(_digest(i, {} if type(i) in _ATOMS else dict(seen)) for i in obj)
-        else:
-            seen[id(obj)] = len(seen), obj  # held, so that its id is not reused
-            waiting.append(_parts(obj))
+        is_our_plugin = is_ours(kind.__module__) and hasattr(kind, "__fingerprint__")
+        if self._surveying:
+            self.reach.libraries.update(obj.libraries if is_our_plugin else ())
+            return parts_of(obj)
+        if id(obj) in _open.get():
+            return parts_of(obj)
+        if is_our_plugin:
+            with _opened(obj):
+                return obj.__fingerprint__() or parts_of(obj)
+        return *parts_of(obj), *_unexpected_cached_values(obj)
 
 
-def _parts(obj: Any) -> tuple[Any, ...]:
-    """What an object is made of, as far as its behaviour goes."""
-    if type(obj) is list:
-        return tuple(obj)
-    if type(obj) is dict:
-        return tuple(obj.items())
-    if name := global_generator_name(obj):
-        return (name,)
-    if isinstance(obj, CodeType):
-        arguments = obj.co_argcount, obj.co_kwonlyargcount, obj.co_varnames
-        return obj.co_code, obj.co_exceptiontable, obj.co_consts, obj.co_names, arguments
-    if isinstance(obj, FunctionType):
-        return _function_parts(obj)
-    if isinstance(obj, ModuleType):
-        return (obj.__name__,)
-    if isinstance(obj, type):
-        if not is_local(obj.__module__):
-            return obj.__module__, obj.__qualname__
-        members = {k: v for k, v in vars(obj).items() if k not in _CLASS_BOOKKEEPING}
-        return obj.__name__, obj.__bases__, tuple(sorted(members.items()))
-    if isinstance(obj, property):
-        return obj.fget, obj.fset
-    if isinstance(obj, cached_property):
-        return (obj.func,)
-    if isinstance(obj, logging.Logger | np.dtype):
-        return (str(obj),)
-    if isinstance(obj, MappingProxyType):
-        return tuple(obj.items())
-    wraps = callable(obj) or isinstance(obj, classmethod)
-    if wraps and hasattr(obj, "__wrapped__") and not is_local(type(obj).__module__):
-        # Caches and JIT compilers wrap a function in state that does not change its result.
-        return type(obj), obj.__wrapped__
-    return _pickled_parts(obj)
-
-
-def _pickled_parts(obj: Any) -> tuple[Any, ...]:
+@contextmanager
+def _opened(*objects: object) -> Iterator[None]:
+    token = _open.set(_open.get() | set(map(id, objects)))
     try:
-        reducer = copyreg.dispatch_table.get(type(obj))
-        reduced = reducer(obj) if reducer else obj.__reduce_ex__(4)
-    except Exception:  # locks, files and native handles: only their kind can be known
-        return type(obj), getattr(obj, "__dict__", None)
-    if isinstance(reduced, str):
-        return (reduced,)
-    return tuple(tuple(part) if isinstance(part, Iterator) else part for part in reduced)
+        yield
+    finally:
+        _open.reset(token)
 
 
-def _function_parts(function: FunctionType) -> tuple[Any, ...]:
-    cells = tuple(_contents(cell) for cell in function.__closure__ or ())
-    # `__module__` may be borrowed by functools.wraps; the globals are the function's own.
-    if not is_local(function.__globals__.get("__name__")):
-        # A library's closure or decorator can hold the user's functions and values.
-        return function.__module__, function.__qualname__, cells, vars(function).get("__wrapped__")
-    codes = list(nested_code(function.__code__))
-    names = sorted({name for code in codes for name in code.co_names})
-    used = {
-        step.argval: function.__globals__.get(step.argval)
-        for code in codes
-        for step in dis.get_instructions(code)
-        if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")
-    }
-    reachable = [*used.values(), *cells, *imported_inside(function)]
-    members = tuple(_members(reachable, names, set()))
-    defaults = function.__defaults__, function.__kwdefaults__
-    return function.__code__, defaults, cells, tuple(used.items()), members
-
-
-def _contents(cell: Any) -> object:
+def _unexpected_cached_values(obj: Any) -> list[tuple[str, Any]]:
+    """Cached properties that were assigned, or were filled before the object changed."""
+    if isinstance(obj, type) or not is_local(type(obj).__module__):
+        return []
+    attributes = getattr(obj, "__dict__", {})
+    filled = [(name, attributes[name]) for name in sorted(cached_names(type(obj)) & {*attributes})]
+    if not filled:
+        return []
     try:
-        return cell.cell_contents
-    except ValueError:  # not assigned yet
-        return None
+        emptied = copy.copy(obj)
+        for name, _ in filled:
+            vars(emptied).pop(name, None)
+        fresh = copy.deepcopy(emptied)  # computing a property may change the object
+        with _opened(obj, fresh):
+            return [
+                (name, value)
+                for name, value in filled
+                if fingerprint(value) != fingerprint(getattr(fresh, name))
+            ]
+    except Exception:
+        return filled
 
 
-def _members(objects: list[Any], names: list[str], seen: set[str]) -> Iterator[tuple[str, Any]]:
-    """What `helpers.scale` may refer to, for each of the user's modules among `objects`."""
-    for module in objects:
-        if isinstance(module, ModuleType) and module.__name__ not in seen and is_local(module):
-            seen.add(module.__name__)
-            found = {name: vars(module)[name] for name in names if name in vars(module)}
-            yield from found.items()
-            yield from _members(list(found.values()), names, seen)
+def _project_folder(folder: str, namespace: Mapping[str, Any]) -> str:
+    """A module's folder, or the highest one above it that the module keeps as a global."""
+    held = {str(value) for value in namespace.values() if type(value) is str or _is_path(value)}
+    above = [str(parent) for parent in Path(folder).parents[:-1]]
+    return next((parent for parent in reversed(above) if parent in held), folder)
+
+
+def _is_path(value: object) -> bool:
+    return issubclass(type(value), PurePath)
+
+
+def _modules_named_by(texts: set[str]) -> list[str]:
+    """The top-level modules that these name, and those of the user's whose names they begin."""
+    tops = {text.replace(":", ".").partition(".")[0] for text in texts}
+    tops = {top for top in tops if top.isidentifier()}
+    prefixes = tuple(top for top in tops if len(top) >= _SHORTEST_PREFIX)
+    listed = [module.name for module in pkgutil.iter_modules(local_folders())]
+    begun = {name for name in listed if name.startswith(prefixes)}
+    return sorted(begun | {top for top in tops if top == "__main__" or places_of(top)})

@@ -12,6 +12,7 @@ import numpy as np
 
 from sbcray.errors import SBCError
 from sbcray.fingerprint import fingerprint
+from sbcray.usercode.libraries import versions
 from sbcray.values import (
     GIB,
     NUMBERS_TEXT_TIMES,
@@ -139,6 +140,16 @@ class Plugin:
         """Text that changes whenever the output might. By default: the class and its state."""
         return fingerprint(self)
 
+    def __fingerprint__(self) -> tuple[Any, ...] | None:
+        """What stands for a built-in plug-in that a user's function or class holds."""
+        if type(self).fingerprint is Plugin.fingerprint:
+            return None
+        try:
+            text = self.fingerprint()
+        except AttributeError:  # it is not prepared yet
+            text = prepared(self).fingerprint()
+        return text, versions(sorted(self.libraries))
+
     def levels(self) -> dict[str, str]:
         """The level of each parameter, if the model has levels. See `sbcray.levels`."""
         return {}
@@ -208,6 +219,9 @@ class FunctionGenerator(Generator):
     def __init__(self, function: Callable[[np.random.Generator], Any]) -> None:
         self.function = function
 
+    def fingerprint(self) -> str:
+        return fingerprint(self.function)
+
     def simulate(self, rng: np.random.Generator) -> Simulation:
         return as_simulation(self.function(rng))
 
@@ -220,6 +234,9 @@ class FunctionBackend(Backend):
     def label(self) -> str:
         name = getattr(self.function, "__name__", "")
         return name if name.isidentifier() else "function"
+
+    def fingerprint(self) -> str:
+        return fingerprint(self.function)
 
     def fit(self, data: Values, rng: np.random.Generator) -> Fit:
         return as_fit(self.function(data, rng))

@@ -4,31 +4,36 @@ It is edited between runs, so fingerprints read it in full, and other nodes may 
 travels to the workers by value.
 """
 
-import dis
 import importlib.util
 import os
 import site
 import sys
 import sysconfig
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import FunctionType, ModuleType
+
+from sbcray.usercode.bytecode import Import, reads
 
 
 def is_local(module: ModuleType | str | None) -> bool:
     """True for scripts, notebooks and modules outside the installed libraries."""
     if not isinstance(module, ModuleType):
-        if module not in sys.modules:  # made by exec or runpy
-            return True
+        if module not in sys.modules:  # made by exec or runpy, unless a library claims it
+            top = str(module).partition(".")[0]
+            return top not in sys.modules or is_local(top)
         module = sys.modules[module]
     attributes = vars(module)  # not getattr, which wakes lazy modules
     name = attributes.get("__name__", "")
     if name == "__main__":
         return True
     file = attributes.get("__file__") or next(iter(attributes.get("__path__") or ()), None)
-    return isinstance(file, str) and name.partition(".")[0] != "sbcray" and _is_local_file(file)
+    return isinstance(file, str) and not is_ours(name) and _is_local_file(file)
+
+
+def is_ours(module: str | None) -> bool:
+    return str(module).partition(".")[0] == "sbcray"
 
 
 @cache
@@ -36,13 +41,13 @@ def _is_local_file(file: str) -> bool:
     if not (file.endswith(".py") or os.path.isdir(file)):
         return False
     # Folder by folder: resolving thousands of files would take a tenth of a second.
-    return not _is_installed(
+    return not is_installed(
         os.path.dirname(os.path.realpath(file) if os.path.islink(file) else file)
     )
 
 
 @cache
-def _is_installed(folder: str) -> bool:
+def is_installed(folder: str) -> bool:
     path = Path(folder).resolve()
     return bool({"site-packages", "dist-packages"} & set(path.parts)) or any(
         path.is_relative_to(library) for library in _library_folders()
@@ -58,38 +63,57 @@ def local_modules() -> list[ModuleType]:
     ]
 
 
+def local_folders() -> list[str]:
+    """Where the user's modules are imported from."""
+    folders = [os.path.abspath(folder) for folder in sys.path]
+    return [folder for folder in folders if not is_installed(folder)]
+
+
 @cache
 def _library_folders() -> list[Path]:
     folders = [sysconfig.get_path("stdlib"), *site.getsitepackages()]
     return [Path(folder).resolve() for folder in folders]
 
 
-def nested_code(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from nested_code(constant)
+def places_of(top: str) -> list[str]:
+    """The file and folders of a top-level module, which is not imported to find them."""
+    if top in sys.modules:
+        attributes = getattr(sys.modules[top], "__dict__", {})
+        places = [attributes.get("__file__"), *(attributes.get("__path__") or ())]
+    elif spec := importlib.util.find_spec(top):
+        file = spec.origin if spec.has_location else None
+        places = [file, *(spec.submodule_search_locations or ())]
+    else:
+        places = []
+    return [place for place in places if isinstance(place, str)]
+
+
+def is_local_name(name: str) -> bool:
+    """Whether the module of that name is the user's, though it may not be imported yet."""
+    top = name.partition(".")[0]
+    return top == "__main__" or (not is_ours(top) and any(map(_is_local_file, places_of(top))))
+
+
+def imports_inside(function: FunctionType) -> Iterator[tuple[str, Import, bool]]:
+    """Each import in a function's body: the module's full name, and whether it is the user's.
+
+    The user's modules are imported now. Libraries are left unimported.
+    """
+    package = function.__globals__.get("__package__")
+    for statement in reads(function.__code__).imports:
+        try:
+            name = importlib.util.resolve_name(statement.module, package)
+            local = is_local_name(name)
+            if local:
+                __import__(name, fromlist=statement.members)
+        except ImportError:  # the function may expect that, or never get there
+            continue
+        yield name, statement, local
 
 
 def imported_inside(function: FunctionType) -> Iterator[ModuleType]:
-    """The user's modules that a function's body imports. Libraries are left unimported."""
-    package = function.__globals__.get("__package__")
-    for code in nested_code(function.__code__):
-        steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
-        for level, members, step in zip(steps, steps[1:], steps[2:], strict=False):
-            if step.opname != "IMPORT_NAME":
-                continue
-            with suppress(ImportError):  # the function may expect that, or never get there
-                name = importlib.util.resolve_name("." * level.argval + step.argval, package)
-                if _is_local_name(name.partition(".")[0]):
-                    __import__(name, fromlist=members.argval or ())
-                    parts = name.split(".")
-                    yield from (sys.modules[".".join(parts[: i + 1])] for i in range(len(parts)))
-
-
-def _is_local_name(top: str) -> bool:
-    if top in sys.modules:
-        return is_local(top)
-    spec = importlib.util.find_spec(top)
-    places = [spec.origin, *(spec.submodule_search_locations or ())] if spec else []
-    return any(place and _is_local_file(place) for place in places)
+    """The user's modules that a function's body imports, and the packages that hold them."""
+    for name, _, local in imports_inside(function):
+        while local and name:
+            yield sys.modules[name]
+            name = name.rpartition(".")[0]

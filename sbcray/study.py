@@ -15,11 +15,10 @@ from typing import Any
 from sbcray.analysis.verdict import level_each
 from sbcray.derived import as_derived
 from sbcray.errors import SBCError, logger, whole_number
-from sbcray.execution.replay import check_unchanged, first_simulation
+from sbcray.execution import staleness
 from sbcray.execution.run import Options, fill
 from sbcray.execution.signals import terminating_cleanly
 from sbcray.execution.task import Job, set_up, simulate
-from sbcray.fingerprint import fingerprint
 from sbcray.interfaces import (
     Backend,
     BackendLike,
@@ -35,12 +34,10 @@ from sbcray.quantities import as_patterns
 from sbcray.results import Results
 from sbcray.results.view import View
 from sbcray.store.cache import Cache
-from sbcray.store.manifest import FitSet, Manifest, find_manifest
+from sbcray.store.manifest import Manifest, find_manifest
 from sbcray.store.reader import Reader
-from sbcray.store.writer import Writer, writing
+from sbcray.store.writer import writing
 from sbcray.streams import global_state_kept
-from sbcray.usercode import settings
-from sbcray.usercode.libraries import versions
 
 _SEEDS = 2**63
 
@@ -142,30 +139,39 @@ class Study:
         with global_state_kept(), terminating_cleanly():
             seed, backends = self.seed, {name: prepared(b) for name, b in self.backends.items()}
             generator = self._prepared_generator(whole_number(n, "n", least=1), seed)
-            about = {"fingerprint": generator.fingerprint(), "settings": generator.describe()}
+            code = generator.fingerprint()
+            about = {"fingerprint": code, "settings": generator.describe()}
             started = _started(generator)
-            jobs, sets = self._jobs(generator, backends, seed, first_simulation(started, seed))
+            first = staleness.first_simulation(started, seed)
+            ranked = self._ranked(generator, backends, first)
+            level = level_each(len(backends), stop_early=True) if stop_early else None
             try:
                 with writing(self.store, Manifest(seed)) as writer:
-                    self._check_store(writer, started, about["fingerprint"], seed)
+                    sets = staleness.fit_sets(generator, backends, ranked, writer.manifest)
+                    staleness.check_store(Reader(self.store), started, seed, code, n)
                     self._cache.save()
-                    _announce_changes(writer.manifest, jobs, sets)
+                    staleness.announce_changes(writer.manifest, sets, backends)
                     writer.manifest = replace(
-                        writer.manifest,
+                        staleness.recorded(writer.manifest, sets),
                         seed=seed,
                         generator=about,
-                        sets=writer.manifest.sets | sets,
-                        backends={job.name: job.fit_set for job in jobs},
                         stop_early=bool(stop_early),
                     )
-                    level = level_each(len(jobs), stop_early=True) if stop_early else None
-                    totals = {job.name: fill(job, n, writer, options, level) for job in jobs}
+                    totals = {}
+                    kept = self.variables, self.derived, self.keep_draws, ranked.unranked
+                    for name, (key, record) in sets.items():
+                        # A copy, as each job sets its generator up.
+                        job = Job(
+                            copy.copy(generator), backends[name], name, key, seed, *kept, first
+                        )
+                        with staleness.adding_versions(writer, key, record.versions):
+                            totals[name] = fill(job, n, writer, options, level)
                     writer.commit()
                     view = View.of(Reader(self.store, self._temporary), totals)
             except KeyboardInterrupt:
-                kept = "this study" if self._temporary else self.store
+                place = "this study" if self._temporary else self.store
                 logger.warning(
-                    "Stopped. Finished fits are kept in %s; the same call resumes.", kept
+                    "Stopped. Finished fits are kept in %s; the same call resumes.", place
                 )
                 raise
         return Results(replace(view, derived={derived.name: derived for derived in self.derived}))
@@ -179,52 +185,17 @@ class Study:
         generator.reserve(n, seed, self._cache)
         return generator
 
-    def _jobs(
-        self, generator: Generator, backends: dict[str, Backend], seed: int, first: Simulation
-    ) -> tuple[list[Job], dict[str, FitSet]]:
-        jobs, sets = [], dict[str, FitSet]()
+    def _ranked(
+        self, generator: Generator, backends: dict[str, Backend], first: Simulation
+    ) -> staleness.Ranked:
         variables = list(self.variables) if self.variables else None
-        derived = {quantity.name: fingerprint(quantity) for quantity in self.derived}
         declared = {
             k: v for plugin in (*backends.values(), generator) for k, v in plugin.levels().items()
         }
         levels = assign(first.truth, declared, self.levels)
         # Names that were asked for by `variables` alone are ranked, whatever their level.
         unranked = frozenset() if variables and not self.levels else left_out(levels, self.levels)
-        for name, backend in backends.items():
-            identity = fingerprint(
-                type(backend).__name__,
-                backend.fingerprint(),
-                versions(backend.libraries),
-                settings.changed(backend.libraries),
-            )
-            key = fingerprint(identity, variables, derived, self.keep_draws, *sorted(unranked))
-            while key in sets:  # alike to all appearances, but the user holds them apart
-                key = fingerprint(key)
-            libraries = versions(["sbcray", "numpy", *generator.libraries, *backend.libraries])
-            sets[key] = FitSet(
-                identity, variables, derived, self.keep_draws, backend.describe(), libraries, levels
-            )
-            ranked = self.variables, self.derived, self.keep_draws, unranked
-            # A copy, as each job sets its generator up.
-            jobs.append(Job(copy.copy(generator), backend, name, key, seed, *ranked))
-        return jobs, sets
-
-    def _check_store(self, writer: Writer, generator: Generator, code: object, seed: int) -> None:
-        manifest = writer.manifest
-        if manifest.seed is None:
-            raise SBCError(
-                f"The store at {self.store} holds saved results, which cannot be extended. "
-                "Read it with sbcray.load, and choose another store for the study."
-            )
-        if manifest.files["simulations"]:
-            if manifest.seed != seed:
-                raise SBCError(
-                    f"The store at {self.store} was made with seed {manifest.seed}, not {seed}. "
-                    "Leave the seed out, or choose a new store."
-                )
-            edited = code != manifest.generator["fingerprint"]
-            check_unchanged(generator, seed, Reader(self.store), edited)
+        return staleness.Ranked(variables, self.derived, self.keep_draws, levels, unranked)
 
 
 def _named(backend: BackendLike | Mapping[str, BackendLike]) -> dict[str, Backend]:
@@ -248,21 +219,6 @@ def _started(generator: Generator) -> Generator:
     generator = copy.copy(generator)
     set_up(generator, "the generator")
     return generator
-
-
-def _announce_changes(manifest: Manifest, jobs: list[Job], sets: dict[str, FitSet]) -> None:
-    for job in jobs:
-        earlier = manifest.backends.get(job.name)
-        if earlier is None and not set(manifest.backends.values()) & sets.keys():
-            earlier = next(iter(manifest.backends.values()), None)  # replaced under a new name
-        if earlier and job.fit_set not in manifest.sets:
-            same = manifest.sets[earlier].backend == sets[job.fit_set].backend
-            logger.warning(
-                '%s changed, so "%s" starts a new set of fits on the same simulations. '
-                "The earlier fits stay in the store.",
-                "What is ranked or kept" if same else "The backend",
-                job.name,
-            )
 
 
 class _TemporaryFolder:

@@ -17,6 +17,7 @@ from sbcray.execution.backlog import Backlog, batch_seconds
 from sbcray.execution.shipping import pack
 from sbcray.execution.task import Job, Outcome, Task
 from sbcray.execution.worker import Surroundings, Worker
+from sbcray.fingerprint import reach
 from sbcray.usercode import settings
 from sbcray.usercode.libraries import versions
 
@@ -51,10 +52,11 @@ def run_on_ray(
     job: Job, backlog: Backlog, workers: int | None, address: str | None, timeout: float | None
 ) -> Generator[Outcome | None, None, None]:
     """Yields outcomes as they come, and None as time passes. Closing it stops the workers."""
-    payload = pack(job)  # before Ray starts, as it may fail
+    reached = reach(job)
+    payload = pack(job, reached.named)  # before Ray starts, as it may fail
     head_start = job.backend.head_start() if cluster.starts_private(address) else nullcontext()
     with head_start, cluster.connected(address):
-        pool = _Pool(job, payload, backlog, workers, timeout)
+        pool = _Pool(job, payload, reached.libraries, backlog, workers, timeout)
         try:
             while backlog or pool.busy:
                 yield from pool.step()
@@ -65,11 +67,17 @@ def run_on_ray(
 
 class _Pool:
     def __init__(
-        self, job: Job, payload: bytes, backlog: Backlog, workers: int | None, timeout: float | None
+        self,
+        job: Job,
+        payload: bytes,
+        reached: set[str],
+        backlog: Backlog,
+        workers: int | None,
+        timeout: float | None,
     ) -> None:
         self._backlog, self._workers, self._timeout = backlog, workers, timeout
         self._payload = ray.put(payload)
-        libraries = [*job.generator.libraries, *job.backend.libraries]
+        libraries = sorted({*job.generator.libraries, *job.backend.libraries, *reached})
         self._versions = versions(["sbcray", *libraries])
         self._settings = settings.current(libraries)
         self._private = local_ray.is_running()
@@ -87,7 +95,8 @@ class _Pool:
         surroundings = Surroundings.here(local_ray.folder()) if self._private else None
         self._arguments = max(1, int(self._cpus)), surroundings
         # Libraries disturb each other: after PyMC, importing a part of NumPyro can break it.
-        self._kind = self._arguments, self._versions, settings.changed(libraries)
+        declared = versions([*job.generator.libraries, *job.backend.libraries])
+        self._kind = self._arguments, declared, settings.changed(libraries)
         self._spares = spares.take(self._kind) if self._private and not self._gpus else None
         self._slots: list[_Slot] = []
         self._failed_starts = 0

@@ -63,6 +63,7 @@ class Job:
     derived: tuple[Derived, ...] = ()
     keep_draws: bool = True
     unranked: frozenset[str] = frozenset()
+    first: Simulation | None = None  # as the driver drew it, for a worker to check its own against
 
     def setup(self) -> None:
         set_up(self.generator, "the generator")

@@ -65,6 +65,7 @@ class Worker:
         self, payload: bytes, expected: dict[str, str], wanted: settings.Settings
     ) -> SBCError | None:
         from sbcray.execution.shipping import unpack
+        from sbcray.execution.staleness import check_worker
 
         node = self.where()[1]
         for name, found in versions(expected).items():
@@ -75,7 +76,10 @@ class Worker:
                 )
         try:
             settings.adopt(wanted)
+            self._settings = settings.changed()
             self._job = unpack(payload)
+        except SBCError as error:
+            return error
         except Exception as error:
             return SBCError(
                 f"The node {node} cannot load the generator or backend: {headline(error)}. "
@@ -83,6 +87,7 @@ class Worker:
             )
         try:
             self._job.setup()
+            check_worker(self._job)
         except SBCError as error:
             error.add_note(f"On the node {node}.")
             return _with_traceback(error)
@@ -96,9 +101,10 @@ class Worker:
         self._alarm.start()
 
     def wake(self) -> bool:
-        """Whether it can serve another run: not with code of the user's, which may be stale."""
+        """Whether it can serve another run: not with code or settings that the last one left."""
         self._alarm.cancel()
-        return all(module.__name__ == "__main__" for module in local_modules())
+        imported = [module for module in local_modules() if module.__name__ != "__main__"]
+        return not imported and settings.changed() == self._settings
 
     def run(self, tasks: "list[Task]", seconds: float) -> "Outcome":
         outcome = self._job.run(tasks, seconds)

@@ -60,8 +60,8 @@ def _check_alike(first: View, second: View) -> None:
     ]
     if backends[0] != backends[1]:
         raise SBCError(
-            "These results come from different backends: the model, its code or its settings "
-            "differ, so their ranks cannot be pooled."
+            "These results come from different backends: the model, its code, its settings or "
+            "the versions that ran it differ, so their ranks cannot be pooled."
         )
     if first.thinning != second.thinning:
         raise SBCError("These results are thinned differently. Combine them first, then thin.")

@@ -1,28 +1,65 @@
 """What is installed, learned from its metadata so that nothing need be imported."""
 
+import hashlib
 import importlib.metadata
+import os
 import re
 import sys
 from collections.abc import Iterable, Mapping
 from functools import cache
+from importlib.machinery import EXTENSION_SUFFIXES
+from pathlib import Path
+
+from sbcray.local_code import is_installed, is_ours, places_of
 
 
-@cache
 def version(distribution: str) -> str | None:
+    """An upgrade on disk does not change a library that this process has imported."""
+    return _first_version(distribution) if distribution in sys.modules else _on_disk(distribution)
+
+
+def _on_disk(distribution: str) -> str | None:
     try:
         return importlib.metadata.version(distribution)
     except importlib.metadata.PackageNotFoundError:
         return None
 
 
+_first_version = cache(_on_disk)
+
+
 def versions(distributions: Iterable[str]) -> dict[str, str]:
     return {name: version(name) or "none" for name in distributions}
+
+
+def release(module: str) -> str:
+    """Text that changes when a module is upgraded, or when the user compiles it again."""
+    top = module.partition(".")[0]
+    if is_ours(top):
+        return ""
+    installed = versions(distributions_of(top))
+    # They differ if it was upgraded between its import and the first look at its metadata.
+    running = _attributes(top).get("__version__")
+    is_other = installed and isinstance(running, str) and running not in installed.values()
+    return repr((top, installed, running if is_other else None, _own_build(module)))
+
+
+def _own_build(module: str) -> str | None:
+    """A hash of a compiled module that lies outside the installed libraries."""
+    for place in places_of(module) if module in sys.modules or module.isidentifier() else ():
+        if place.endswith(tuple(EXTENSION_SUFFIXES)) and not is_installed(os.path.dirname(place)):
+            return hashlib.sha256(Path(place).read_bytes()).hexdigest()
+    return None
+
+
+def _attributes(module: str) -> Mapping[str, object]:
+    return getattr(sys.modules.get(module), "__dict__", {})
 
 
 def distributions_of(module: str) -> list[str]:
     """What installed a module, such as scikit-learn for ``sklearn.svm``."""
     top = module.partition(".")[0]
-    if not top or top in sys.stdlib_module_names:
+    if not top or top in sys.stdlib_module_names or is_ours(top) or not places_of(top):
         return []
     if version(top):
         return [top]
