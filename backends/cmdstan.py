@@ -1,40 +1,37 @@
-"""CmdStan's samplers and approximations, through cmdstanpy."""
+"""CmdStan's samplers and approximations."""
 
-import inspect
 import os
-import re
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from sbcray.backends import cmdstan_build, cmdstan_calls
-from sbcray.backends.fits import copies_adjacent, true_density
+from sbcray.backends import cmdstan_build, cmdstan_inputs
+from sbcray.backends.cmdstan_calls import Calls
+from sbcray.backends.cmdstan_commands import inverse_metrics, known_options
+from sbcray.backends.fits import best_draw, copies_adjacent, true_density
 from sbcray.backends.mcmc import CHAINS_ONLY, Budget
-from sbcray.backends.stan_backend import Run, StanBackend
-from sbcray.backends.stan_data import stan_json
-from sbcray.errors import SBCError
-from sbcray.execution.output import shortened
+from sbcray.backends.stan_backend import Run, StanBackend, program_outputs
+from sbcray.backends.stan_data import stan_json, with_empty_arrays
+from sbcray.backends.stan_start import with_culprit
+from sbcray.errors import SBCError, quoted
+from sbcray.execution.output import native_output
 from sbcray.interfaces import Fit
 from sbcray.values import Array, Values
 
-_FUNCTIONS = {
+# Our name for each method, and CmdStan's.
+_METHODS = {
     "sample": "sample",
     "pathfinder": "pathfinder",
-    "laplace": "laplace_sample",
+    "laplace": "laplace",
     "meanfield": "variational",
     "fullrank": "variational",
 }
-_CHATTER = re.compile(
-    r"(?im)^(.*iteration: .*|Gradient evaluation .*|1000 transitions .*|Adjust your .*"
-    r"|[-\d. e+]+|.* seconds \(.*|)\n"
-)
 _EARLY_WINDOWS = {"adapt_init_phase": 10, "adapt_metric_window": 10}
-_OURS = {"self", "data", "sig_figs", "algorithm", "show_progress", "force_one_process_per_chain"}
 
 
 class CmdStan(StanBackend):
@@ -44,7 +41,8 @@ class CmdStan(StanBackend):
         model: The path of a Stan file, or its text.
         method: "sample" for NUTS; or "pathfinder", "laplace", or ADVI's "meanfield" or "fullrank".
         stanc_options, cpp_options: For the compilers, as cmdstanpy takes them.
-        settings: `include_paths` and those of `MCMC`. The rest go to cmdstanpy's method.
+        settings: `include_paths` and those of `MCMC`. The rest are the method's options, as
+            cmdstanpy spells them.
     """
 
     libraries = ("cmdstanpy",)
@@ -59,7 +57,7 @@ class CmdStan(StanBackend):
         **settings: Any,
     ) -> None:
         super().__init__(model, **settings)
-        self.require_method(method, dict.fromkeys(_FUNCTIONS, CHAINS_ONLY) | {"sample": ()})
+        self.require_method(method, dict.fromkeys(_METHODS, CHAINS_ONLY) | {"sample": ()})
         self.method, self.automatic = method, method == "sample"
         self.compiling = {
             "stanc_options": dict(stanc_options or {}),
@@ -67,20 +65,25 @@ class CmdStan(StanBackend):
         }
 
     def prepare(self) -> None:
-        import cmdstanpy
-
         super().prepare()
-        function = getattr(cmdstanpy.CmdStanModel, _FUNCTIONS[self.method])
-        known = inspect.signature(function).parameters.keys() - _OURS
-        self.check_options(sorted(known), f"cmdstanpy's {function.__name__}")
+        self.check_options(known_options(_METHODS[self.method]), f"CmdStan's {self.method}")
+        search = known_options("optimize")
+        if unknown := sorted(set(self.options.get("opt_args") or ()) - set(search)):
+            raise SBCError(f"opt_args has no option {quoted(unknown)}. It has {quoted(search)}.")
+        if self.options.get("inv_metric") is not None:
+            self.options = self.options | {
+                "inv_metric": inverse_metrics(self.options["inv_metric"])
+            }
         self._version = cmdstan_build.cmdstan_version()
         cmdstan_build.check_syntax(self.program, self.compiling["stanc_options"])
-        self._data = self.program.declared("data")
+        cpp_options = cmdstan_inputs.with_header_found(self.compiling["cpp_options"])
+        self.compiling = self.compiling | {"cpp_options": cpp_options}
+        self._own_files = cmdstan_inputs.files_digest(cpp_options.values())
+        self._toolchain = cmdstan_inputs.toolchain_digest()
 
     def settings(self) -> dict[str, Any]:
-        return (
-            super().settings() | self.compiling | {"method": self.method, "cmdstan": self._version}
-        )
+        build = {"cmdstan": self._version, "toolchain": self._toolchain, "files": self._own_files}
+        return super().settings() | self.compiling | {"method": self.method} | build
 
     def head_start(self) -> AbstractContextManager[None]:
         return cmdstan_build.compiling(self.program.text, self.compiling)
@@ -88,130 +91,95 @@ class CmdStan(StanBackend):
     def setup(self) -> None:
         if (version := cmdstan_build.cmdstan_version()) != self._version:
             raise SBCError(f"This node has CmdStan {version}, but the study uses {self._version}.")
-        self._model = cmdstan_calls.opened(
-            cmdstan_build.executable(self.program.text, self.compiling)
-        )
+        if cmdstan_inputs.files_digest(self.compiling["cpp_options"].values()) != self._own_files:
+            raise SBCError(
+                "The files that cpp_options name, such as USER_HEADER, are not on this node as "
+                "they were when the run began. Put the same files at the same paths on every node."
+            )
+        self._executable = cmdstan_build.ready(self.program.text, self.compiling)
 
     def sample(self, data: Values, budget: Budget, seed: int) -> Fit:
-        with self._private_folder(data) as folder:
-            arguments = _arguments(folder, seed)
-            if (inits := self.initial_values(data)) is not None:
-                (folder / "inits.json").write_text(stan_json(inits, inits))
-                arguments["inits"] = str(folder / "inits.json")
+        inits = self.initial_values(data)
+        with self._calls(data) as calls:
             try:
-                if self.method == "sample":
-                    self.runs = [self._nuts(budget, arguments | self.options)]
-                    return self.joined()
-                fit = self._approximation(budget, arguments | self.options)
+                if self.method != "sample":
+                    return self._approximation(calls, budget, seed, inits)
+                starts = [] if inits is None else [inits]
+                self.runs = [calls.nuts(self._nuts_options(budget, seed), starts, self.threads)]
+                return self.fit_of(self.runs)
             except RuntimeError as error:
-                # cmdstanpy's message lists temporary files, and Stan's own is in its output.
-                failure = RuntimeError(self._reason(log := self._log(folder), error))
-                failure.add_note(log)
-                raise failure from None
-            fit.log = self._log(folder)
-            return fit
+                if "Rejecting initial value" in calls.log():
+                    with native_output():
+                        error.args = (with_culprit(str(error), self.program, data, inits),)
+                raise
 
-    def go_on(self, data: Values, budget: Budget, seed: int) -> Run | None:
-        last = self.runs[-1]
-        tuned = {
-            "inits": [last.point(self.parameters(), chain, -1) for chain in range(budget.chains)],
-            "inv_metric": [np.array(metric) for metric in last.inv_metric],
-            "step_size": float(last.step_size),
-        }
-        with self._private_folder(data) as folder, suppress(RuntimeError):
-            run = self._nuts(budget, _arguments(folder, seed) | tuned)
-            return replace(run, inv_metric=last.inv_metric)  # CmdStan writes only one that it tuned
+    def continue_run(self, run: Run, data: Values, budget: Budget, seed: int) -> Run | None:
+        ends = [run.point(chain, -1) for chain in range(budget.chains)]
+        starts = [with_empty_arrays(end, self.parameters()) for end in ends]
+        tuned = {"inv_metric": run.inv_metric, "step_size": float(run.step_size)}
+        with self._calls(data) as calls, suppress(RuntimeError):
+            return calls.nuts(self._nuts_options(budget, seed) | tuned, starts, self.threads)
         return None
 
-    def _nuts(self, budget: Budget, arguments: dict[str, Any]) -> Run:
-        adapting = (
-            {"adapt_delta": self.target_accept} if budget.warmup else {"adapt_engaged": False}
-        )
-        run = cmdstan_calls.sampled(
-            self._model,
-            chains=budget.chains,
-            iter_warmup=budget.warmup,
-            iter_sampling=budget.draws,
-            max_treedepth=self.max_treedepth,
-            parallel_chains=self.threads,
-            force_one_process_per_chain=self.threads > 1,
-            **adapting
-            | {"refresh": budget.warmup + budget.draws}
-            | (_EARLY_WINDOWS if self.hurries(budget) else {})
-            | arguments,
-        )
-        return replace(run, log=self._log(arguments["output_dir"]))
+    def _nuts_options(self, budget: Budget, seed: int) -> dict[str, Any]:
+        options: dict[str, Any] = vars(budget) | {
+            "seed": seed,
+            "refresh": budget.warmup + budget.draws,
+            "max_treedepth": self.max_treedepth,
+            "target_accept": self.target_accept,
+            "adapt_engaged": budget.warmup > 0,
+        }
+        if self.adapts_metric_early(budget):
+            options |= _EARLY_WINDOWS | {"save_metric": True}
+        options |= self.options
+        if options.get("metric"):
+            options["metric"] = options["metric"].removesuffix("_e") + "_e"
+        elif options.get("inv_metric") and options["inv_metric"][0].ndim == 2:
+            options["metric"] = "dense_e"
+        return options
 
-    def _approximation(self, budget: Budget, arguments: dict[str, Any]) -> Fit:
-        if self.method == "laplace" and "inits" in arguments:
-            arguments["opt_args"] = {
-                "inits": arguments.pop("inits"),
-                **arguments.get("opt_args", {}),
-            }
-        if _FUNCTIONS[self.method] == "variational":
-            arguments["algorithm"] = self.method
-        fit = getattr(self._model, _FUNCTIONS[self.method])(draws=budget.draws, **arguments)
-        columns = fit.method_variables()
-        # ADVI's columns start with a row for its mean, which is no draw.
-        density = columns["lp__" if self.method == "pathfinder" else "log_p__"][-budget.draws :]
+    def _approximation(self, calls: Calls, budget: Budget, seed: int, inits: Values | None) -> Fit:
+        options = self.options | {"draws": budget.draws, "seed": seed, "family": self.method}
+        columns = getattr(calls, _METHODS[self.method])(options, inits)
         # Pathfinder mixes several paths and resamples them; the others draw from one normal.
         independent = self.method != "pathfinder"
-        resampled = not independent and fit.is_resampled
-        order = copies_adjacent(density) if resampled else np.arange(len(density))
-        draws = {name: values[None, order] for name, values in fit.stan_variables().items()}
-        return Fit(draws, sample_stats={"lp": density[None, order]}, independent=independent)
+        [lp] = columns["log_p__" if independent else "lp__"]
+        rows = np.arange(len(lp)) if independent else self._pathfinder_rows(lp, budget.draws)
+        draws = {name: values[:, rows] for name, values in program_outputs(columns).items()}
+        stats = {"lp": lp[None, rows]}
+        return Fit(draws, sample_stats=stats, independent=independent, log=calls.log())
+
+    def _pathfinder_rows(self, lp: Array, draws: int) -> Array:
+        weighted = self.options.get("psis_resample", True) and self.options.get(
+            "calculate_lp", True
+        )
+        if weighted and self.options.get("num_paths") != 1:
+            return copies_adjacent(lp)
+        # CmdStan then gives every draw of each path in turn, and each path should have its share.
+        return np.linspace(0, len(lp), min(draws, len(lp)), endpoint=False, dtype=int)
 
     def log_density(self, data: Values, truth: Values, fit: Fit) -> tuple[float, Array] | None:
-        point, reported = self.true_parameters(truth, fit), fit.sample_stats["lp"]
+        point, lp = self.true_parameters(truth, fit), fit.sample_stats["lp"]
         # CmdStan's log_prob would draw other random numbers in transformed data than the fit did.
-        if point is None or self.program.draws_data or not np.isfinite(reported).any():
+        if point is None or self.program.draws_data:
             return None
-        with self._private_folder(data) as folder:
-            density = true_density(point, fit, lambda point: self._log_prob(point, folder))
+        if np.isnan(lp).any() or not np.isfinite(lp).any():
+            return None
+        with self._calls(data) as calls:
+            log_prob = partial(calls.log_prob, jacobian=self.options.get("jacobian", True))
+            density = true_density(point, fit, log_prob)
             if density is None:
                 return None
             if self.method != "sample":  # some methods keep the constants that log_prob drops
-                best = int(np.nanargmax(reported))
-                draw = {k: fit.draws[k][0, best] if k in fit.draws else v for k, v in point.items()}
-                if not np.isfinite(offset := reported[0, best] - self._log_prob(draw, folder)):
+                at_best = log_prob(best_draw(fit, point))
+                if at_best is None or not np.isfinite(at_best):
                     return None
-                density += offset
-        return density, reported
-
-    def _log_prob(self, point: Values, folder: Path) -> float:
-        (folder / "point.json").write_text(stan_json(point, point))
-        return cmdstan_calls.log_prob(self._model, folder / "point.json", folder / "data.json")
+                density += lp.max() - at_best
+        return density, lp
 
     @contextmanager
-    def _private_folder(self, data: Values) -> Iterator[Path]:
-        import cmdstanpy
-
-        with (
-            tempfile.TemporaryDirectory(prefix="sbcray-fit-") as folder,
-            cmdstanpy.disable_logging(),
-        ):
-            Path(folder, "data.json").write_text(stan_json(data, self._data))
-            yield Path(folder)
-
-    def _log(self, folder: Path) -> str:
-        """CmdStan's output, without its list of arguments, its progress and its timings."""
-        texts = [path.read_text(errors="replace") for path in sorted(folder.glob("*stdout*.txt"))]
-        text = "\n".join(
-            text.partition("\nnum_threads")[2].partition("\n")[2] or text for text in texts
-        )
-        return self.program.located(shortened(_CHATTER.sub("", text)), cmdstan_build.SOURCE)
-
-    @staticmethod
-    def _reason(log: str, error: RuntimeError) -> str:
-        lines = [line.strip() for line in log.splitlines()]
-        reasons = [line for line in lines if "Exception" in line or "rror" in line] or lines[-1:]
-        return (
-            reasons[-1]
-            if reasons and "converged" not in str(error)
-            else str(error).partition("\n")[0]
-        )
-
-
-def _arguments(folder: Path, seed: int) -> dict[str, Any]:
-    files = {"data": folder / "data.json", "output_dir": folder}
-    return files | {"seed": seed, "sig_figs": cmdstan_calls.DIGITS}
+    def _calls(self, data: Values) -> Iterator[Calls]:
+        with tempfile.TemporaryDirectory(prefix="sbcray-fit-") as folder:
+            text = stan_json(data, self.program.declarations("data"))
+            Path(folder, "data.json").write_text(text)
+            yield Calls(self._executable, self.program, Path(folder))

@@ -1,5 +1,6 @@
 """Finding CmdStan, and compiling a program with it once per node."""
 
+import copy
 import os
 import pickle
 import platform
@@ -15,11 +16,13 @@ from typing import Any
 from filelock import FileLock
 from platformdirs import user_cache_path
 
+from sbcray.backends.cmdstan_inputs import files_digest, toolchain_digest
 from sbcray.backends.stan_program import StanProgram
 from sbcray.errors import SBCError
 from sbcray.fingerprint import fingerprint
 
 SOURCE = "model.stan"
+_SUFFIX = ".exe" if os.name == "nt" else ""
 
 
 def cmdstan_version() -> str:
@@ -37,14 +40,26 @@ def cmdstan_version() -> str:
 
 
 def check_syntax(program: StanProgram, stanc_options: dict[str, Any]) -> None:
-    from cmdstanpy.compilation import src_info
+    import cmdstanpy
 
+    stanc = Path(cmdstanpy.cmdstan_path(), "bin", f"stanc{_SUFFIX}")
+    flags = ["--allow-undefined"] if "allow-undefined" in stanc_options else []
     with tempfile.TemporaryDirectory() as folder:
-        (source := Path(folder) / SOURCE).write_text(program.text, "utf-8")
-        try:
-            src_info(str(source), dict(stanc_options))
-        except ValueError as error:
-            raise SBCError(program.located(str(error).partition("Console:")[2], SOURCE)) from None
+        source = Path(folder, SOURCE)
+        source.write_text(program.text, "utf-8")
+        checked = subprocess.run([stanc, *flags, "--info", source], capture_output=True)
+    if checked.returncode:
+        raise SBCError(program.located(checked.stderr.decode(errors="replace"), SOURCE))
+
+
+def ready(text: str, options: dict[str, Any]) -> Path:
+    """The executable, ready to run."""
+    import cmdstanpy
+
+    path = executable(text, options)
+    with cmdstanpy.disable_logging():  # this checks its version, and on Windows finds its libraries
+        cmdstanpy.CmdStanModel(exe_file=path)
+    return path
 
 
 def executable(text: str, options: dict[str, Any]) -> Path:
@@ -59,8 +74,11 @@ def executable(text: str, options: dict[str, Any]) -> Path:
                 tempfile.TemporaryDirectory(dir=target.parent) as folder,
                 cmdstanpy.disable_logging(),
             ):
-                (source := Path(folder) / SOURCE).write_text(text, "utf-8")
-                Path(cmdstanpy.compile_stan_file(source, **options)).replace(target)
+                source = Path(folder, SOURCE)
+                source.write_text(text, "utf-8")
+                # A copy, since cmdstanpy changes the options that it is given.
+                compiled = cmdstanpy.compile_stan_file(source, **copy.deepcopy(options))
+                Path(compiled).replace(target)
     return target
 
 
@@ -93,7 +111,7 @@ def _cached(text: str, options: dict[str, Any]) -> Path:
     import cmdstanpy
 
     cache = Path(os.environ.get("SBCRAY_CACHE") or user_cache_path("sbcray")).absolute() / "cmdstan"
-    local = Path(cmdstanpy.cmdstan_path(), "make", "local")
-    toolchain = str(local), local.exists() and local.read_bytes(), cmdstan_version()
+    files = files_digest(options["cpp_options"].values())
+    machine = cmdstanpy.cmdstan_path(), platform.machine()
     # Of the text, not the code: the executable's messages have its line numbers.
-    return cache / fingerprint(text, options, toolchain, platform.machine())
+    return cache / (fingerprint(text, options, files, toolchain_digest(), machine) + _SUFFIX)

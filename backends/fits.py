@@ -42,13 +42,14 @@ def copies_adjacent(draws: Array) -> Array:
 
 def true_point(parameters: list[str], truth: Values, fit: Fit) -> Values | None:
     """The truth of these parameters, if it has every one in the fit's shape."""
-    # Stan's output leaves out an array of size 0, so a truth may too.
-    point = {name: np.asarray(truth.get(name, ())) for name in parameters}
-    whole = all(
-        value.shape == fit.draws[name].shape[2:] if name in fit.draws else not value.size
-        for name, value in point.items()
-    )
-    return point if point and whole else None
+    point = {}
+    for name in parameters:
+        if name not in truth or name not in fit.draws:
+            return None
+        point[name] = np.asarray(truth[name])
+        if point[name].shape != fit.draws[name].shape[2:]:
+            return None
+    return point or None
 
 
 def true_density(point: Values, fit: Fit, density: Density) -> float | None:
@@ -65,10 +66,10 @@ def true_density(point: Values, fit: Fit, density: Density) -> float | None:
     found = _evaluated(density, point)
     if _finite(found):
         return found
-    draw = point | best_draw(fit, point)
+    draw = best_draw(fit, point)
     if not _finite(density(draw)):  # so the fault is not the truth's; an error here is a bug
         return None
-    continuous = [name for name in point if name in fit.draws and _continuous(fit.draws[name])]
+    continuous = [name for name in point if _continuous(fit.draws[name])]
     for nearby in unrounded({name: point[name] for name in continuous}, draw):
         found = _evaluated(density, point | nearby)
         if _finite(found):
@@ -82,7 +83,7 @@ def best_draw(fit: Fit, names: Iterable[str]) -> Values:
     """The draw with the highest ``lp``, which is well inside the support."""
     lp = np.nan_to_num(fit.sample_stats["lp"], nan=-np.inf)
     best = np.unravel_index(lp.argmax(), lp.shape)
-    return {name: fit.draws[name][best] for name in names if name in fit.draws}
+    return {name: fit.draws[name][best] for name in names}
 
 
 def _evaluated(density: Density, point: Values) -> float | None:

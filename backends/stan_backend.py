@@ -10,7 +10,9 @@ import numpy as np
 
 from sbcray.backends.fits import nuts_fit, true_point
 from sbcray.backends.mcmc import MCMC, Budget, library_seed
+from sbcray.backends.stan_data import part_names
 from sbcray.backends.stan_program import StanProgram, StanSource
+from sbcray.backends.stan_syntax import Type, walk
 from sbcray.errors import SBCError
 from sbcray.fingerprint import fingerprint
 from sbcray.interfaces import Fit
@@ -37,16 +39,14 @@ class Run:
     step_size: float
     log: str = ""
 
-    def point(self, parameters: list[str], chain: int, draw: int) -> Values:
-        # Stan's output leaves out an array of size 0.
-        columns = self.columns
-        return {k: columns[k][chain, draw] if k in columns else np.empty(0) for k in parameters}
+    def point(self, chain: int, draw: int) -> Values:
+        return {name: values[chain, draw] for name, values in self.columns.items()}
 
 
 class StanBackend(MCMC):
     program: StanProgram
     runs: list[Run]
-    """The stretches that make up the last fit's chains."""
+    """The stretches that make up the last fit's chains, which `refits` continues."""
 
     def __init__(
         self,
@@ -70,9 +70,9 @@ class StanBackend(MCMC):
         return self.settings() | {"program": self.program.text}
 
     def parameters(self) -> list[str]:
-        return self.program.declared("parameters")
+        return part_names(self.program.declarations("parameters"))
 
-    def hurries(self, budget: Budget) -> bool:
+    def adapts_metric_early(self, budget: Budget) -> bool:
         """Whether to leave the unit metric early.
 
         Stan keeps it for a hundred iterations, and where scales differ their deep trees cost as
@@ -82,35 +82,44 @@ class StanBackend(MCMC):
         return budget in self.budgets[:-1] and not self.options
 
     def refits(self, data: Values, rng: np.random.Generator) -> Iterator[Fit]:
-        """The first chains go on, in place of the middle budget, where they can."""
+        """The first chains are continued, in place of the middle budget, where they can be."""
         first, *later = self.budgets
-        # Going on takes a new seed, under which transformed data would be drawn anew.
-        for draws in _MORE_DRAWS if self.hurries(first) and not self.program.draws_data else ():
-            more = replace(first, warmup=0, draws=draws)
-            if not (run := self.go_on(data, more, library_seed(rng))):
-                break
-            self.runs.append(run)
-            later = later[-1:]
-            yield self.joined()
-        yield from (self.sample(data, budget, library_seed(rng)) for budget in later)
+        # Continuing takes a new seed, under which transformed data would be drawn anew.
+        if self.adapts_metric_early(first) and not self.program.draws_data:
+            for draws in _MORE_DRAWS:
+                more = replace(first, warmup=0, draws=draws)
+                run = self.continue_run(self.runs[-1], data, more, library_seed(rng))
+                if run is None:
+                    break
+                self.runs.append(run)
+                later = later[-1:]
+                yield self.fit_of(self.runs)
+        for budget in later:
+            yield self.sample(data, budget, library_seed(rng))
 
     @abstractmethod
-    def go_on(self, data: Values, budget: Budget, seed: int) -> Run | None:
-        """More draws from where the last of `runs` ended, if that point can be recovered."""
+    def continue_run(self, run: Run, data: Values, budget: Budget, seed: int) -> Run | None:
+        """More draws from where a run ended, if that point can be recovered."""
 
-    def joined(self) -> Fit:
-        runs = self.runs
-        columns = {name: np.hstack([run.columns[name] for run in runs]) for name in runs[0].columns}
-        draws = {name: values for name, values in columns.items() if not name.endswith("__")}
+    def fit_of(self, runs: list[Run]) -> Fit:
+        columns = {}
+        for name in runs[0].columns:
+            columns[name] = np.hstack([run.columns[name] for run in runs])
         stats = {ours: columns[theirs] for ours, theirs in STAN_STATS.items()}
-        return nuts_fit(
-            draws, stats, self.max_treedepth or 10, log="".join(run.log for run in runs)
-        )
+        log = "".join(run.log for run in runs)
+        return nuts_fit(program_outputs(columns), stats, self.max_treedepth or 10, log=log)
 
     def true_parameters(self, truth: Values, fit: Fit) -> Values | None:
         """The truth of the parameters block, if it fixes the point that the sampler would be at.
 
         A unit vector does not: Stan gives it a hidden length, on which the density depends.
         """
-        hidden = "unit_vector" in self.program.blocks.get("parameters", "")
-        return None if hidden else true_point(self.parameters(), truth, fit)
+        declared = walk(tuple(self.program.declarations("parameters")))
+        if any(isinstance(node, Type) and node.name == "unit_vector" for node in declared):
+            return None
+        return true_point([name for name in self.parameters() if name in fit.draws], truth, fit)
+
+
+def program_outputs(columns: dict[str, Array]) -> dict[str, Array]:
+    """Without the algorithm's own columns."""
+    return {name: values for name, values in columns.items() if not name.endswith("__")}

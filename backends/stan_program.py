@@ -3,23 +3,19 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
+from sbcray.backends.stan_syntax import Blocks, Call, Declaration, Place, walk
+from sbcray.backends.stan_syntax_printer import program_text
 from sbcray.errors import SBCError
 
+# Comments, strings and includes come before parsing, since stanc must see the text first.
 _SKIPPED = r'//[^\n]*|/\*.*?\*/|"[^"\n]*"'
 _INCLUDE = re.compile(
     rf"""{_SKIPPED}|\#include\s+(?:"([^"\n]+)"|<([^>\n]+)>|'([^'\n]+)'|(\S+))""", re.DOTALL
-)
-_BLOCK = re.compile(
-    r"\b(functions|(?:transformed\s+)?(?:data|parameters)|model|generated\s+quantities)\s*\{"
-)
-_BRACKETED = r"\[[^][]*\]|\([^()]*\)|\{[^{}]*\}"
-_DECLARATION = re.compile(
-    r"\s*(?:array\s+)?(int|real|complex|tuple|\w*(?:vector|matrix|ordered)|simplex|cholesky_factor_\w+)"
-    r"\b\s*(?:<[^=]*=.*?>)?\s*([A-Za-z].*)"
 )
 _TEXT = "the program"
 
@@ -55,11 +51,11 @@ class StanSource:
 
     def read(self) -> "StanProgram":
         lines = list(self._lines(self.file, ()))
-        return StanProgram("\n".join(line for line, _ in lines), [origin for _, origin in lines])
+        return StanProgram("\n".join(line for line, _ in lines), [place for _, place in lines])
 
     def _lines(
         self, file: Path | None, within: tuple[Path | None, ...]
-    ) -> Iterator[tuple[str, tuple[str, int]]]:
+    ) -> Iterator[tuple[str, Place]]:
         """Each line with includes expanded, and the file and line number that it came from."""
         name = str(file or _TEXT)
         if file in within:
@@ -69,15 +65,16 @@ class StanSource:
             text = file.read_text("utf-8-sig", "replace") if file else self.text
         except OSError as error:
             raise SBCError(f"The Stan file {name} cannot be read: {error.strerror}.") from None
-        start = 0
-        for match in [*(m for m in _INCLUDE.finditer(text) if m.lastindex), None]:
-            piece = text[start : match.start() if match else None].split("\n")
-            first = text.count("\n", 0, start) + 1
-            yield from ((line, (name, number)) for number, line in enumerate(piece, first))
-            if match:
-                included = self._find(match[match.lastindex or 0], file, first + len(piece) - 1)
+        start, number = 0, 1
+        for match in _INCLUDE.finditer(text):
+            if match.lastindex:  # not a comment or a string
+                yield from _placed(text[start : match.start()], name, number)
+                number = text.count("\n", 0, match.start()) + 1
+                included = self._find(match[match.lastindex], file, number)
                 yield from self._lines(included, (*within, file))
                 start = match.end()
+                number += match[0].count("\n")
+        yield from _placed(text[start:], name, number)
 
     def _find(self, name: str, parent: Path | None, line: int) -> Path:
         folders = list(dict.fromkeys([*self.folders, *([parent.parent] if parent else [])]))
@@ -90,12 +87,30 @@ class StanSource:
         )
 
 
+def _placed(text: str, file: str, first: int) -> Iterator[tuple[str, Place]]:
+    for number, line in enumerate(text.split("\n"), first):
+        yield line, Place(file, number)
+
+
 @dataclass(frozen=True)
 class StanProgram:
-    """A program's text, and for each of its lines the file and line that it came from."""
+    """A program's text, and for each of its lines the file and line that it came from.
+
+    Have stanc check the text before asking for its parts: stanc's errors are the better ones.
+    """
 
     text: str
-    origins: list[tuple[str, int]]
+    places: list[Place]
+
+    @classmethod
+    def of(cls, blocks: Blocks) -> "StanProgram":
+        """A program that sbcray made from the user's."""
+        text = program_text(blocks)
+        return cls(text, [place for _, place in _placed(text, "sbcray's copy of the program", 1)])
+
+    def __getstate__(self) -> dict[str, Any]:
+        """What a fit needs to know goes along, so that a worker has nothing to parse."""
+        return {name: getattr(self, name) for name in ("text", "places", "variables", "draws_data")}
 
     @cached_property
     def code(self) -> str:
@@ -106,47 +121,45 @@ class StanProgram:
         return " ".join(uncommented.split())
 
     @cached_property
-    def blocks(self) -> dict[str, str]:
-        """Each block's code, heading and braces included."""
-        starts = list(_BLOCK.finditer(re.sub(r'"[^"]*"', lambda m: " " * len(m[0]), self.code)))
-        ends = [*(match.start() for match in starts[1:]), None]
-        return {m[1]: self.code[m.start() : end] for m, end in zip(starts, ends, strict=False)}
+    def blocks(self) -> Blocks:
+        from sbcray.backends.stan_syntax_parser import parse
 
-    @property
+        return parse(self.text, self.places)
+
+    @cached_property
+    def variables(self) -> dict[str, list[Declaration]]:
+        """What each block declares at its top level, without the values."""
+        variables = {}
+        for block, body in self.blocks.items():
+            variables[block] = [replace(s, value=None) for s in body if isinstance(s, Declaration)]
+        return variables
+
+    @cached_property
     def draws_data(self) -> bool:
         """Whether its transformed data are random, so that each seed makes another model."""
-        return "_rng" in self.blocks.get("transformed data", "")
+        nodes = walk(self.blocks.get("transformed data"))
+        return any(isinstance(node, Call) and node.function.endswith("_rng") for node in nodes)
+
+    def declarations(self, block: str) -> list[Declaration]:
+        return self.variables.get(block, [])
 
     def declared(self, block: str) -> list[str]:
-        """The variables that a block declares at its top level."""
-        return [name for _, name in _declarations(self.blocks.get(block, ""))]
+        return [declaration.name for declaration in self.declarations(block)]
 
-    def integers(self, block: str) -> set[str]:
-        return {name for kind, name in _declarations(self.blocks.get(block, "")) if kind == "int"}
+    def without(self, *blocks: str) -> "StanProgram":
+        return self.of({name: body for name, body in self.blocks.items() if name not in blocks})
 
     def located(self, message: str, compiled_as: str = "string") -> str:
         """A compiler's message, with the user's own file names and line numbers."""
 
-        def origin(number: str) -> tuple[str, int]:
-            return self.origins[min(int(number), len(self.origins)) - 1]
+        def place(number: str) -> Place:
+            return self.places[min(int(number), len(self.places)) - 1]
 
-        message = re.sub(
-            rf"'[^'\n]*{re.escape(compiled_as)}', line (\d+)(, column \d+ to line )?(?(2)(\d+))",
-            lambda m: (
-                "'{}', line {}".format(*origin(m[1])) + (f"{m[2]}{origin(m[3])[1]}" if m[2] else "")
-            ),
-            message,
-        )
-        return re.sub(r"(?m)^ +(\d+):  ", lambda m: f"{origin(m[1])[1]:6}:  ", message).strip()
+        def span(match: re.Match[str]) -> str:
+            file, line = place(match[1])
+            end = f"{match[2]}{place(match[3]).line}" if match[2] else ""
+            return f"'{file}', line {line}{end}"
 
-
-@lru_cache(maxsize=32)
-def _declarations(block: str) -> list[tuple[str, str]]:
-    """Each top-level variable's type and name."""
-    code, count = re.sub(r'"[^"]*"', "", block).partition("{")[2], 1
-    while count:  # sizes, calls and nested blocks, innermost first
-        code, count = re.subn(_BRACKETED, lambda m: " ; " if m[0][0] == "{" else " ", code)
-    declarations = filter(None, map(_DECLARATION.match, code.split(";")))
-    return [
-        (d[1], name) for d in declarations for name in re.findall(r"(?:^|,)\s*([A-Za-z]\w*)", d[2])
-    ]
+        spans = rf"'[^'\n]*{re.escape(compiled_as)}', line (\d+)(?:(, column \d+ to line )(\d+))?"
+        message = re.sub(spans, span, message)
+        return re.sub(r"(?m)^ +(\d+):  ", lambda m: f"{place(m[1]).line:6}:  ", message).strip()

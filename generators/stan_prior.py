@@ -1,21 +1,24 @@
 """A Stan program's prior as a source of truths."""
 
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
 from sbcray.backends import Stan
 from sbcray.backends.mcmc import library_seed
-from sbcray.backends.stanli_engine import run_once
+from sbcray.backends.rounding import unrounded
+from sbcray.backends.stanli_engine import Engine, Model, raised
 from sbcray.errors import SBCError
 from sbcray.fingerprint import fingerprint
 from sbcray.generators.priors import TARGET_ACCEPT
 from sbcray.generators.sampled_truths import SampledTruths
+from sbcray.generators.stan_prior_text import prior_text
 from sbcray.interfaces import Coords, prepared
 from sbcray.levels import Levels
-from sbcray.values import Values
+from sbcray.values import Array, Values
 
 _MOST_PROBED = 200
+_GENERATED = "generated quantities"
 
 
 class StanPrior:
@@ -26,12 +29,20 @@ class StanPrior:
         self._backend.target_accept = backend.target_accept or TARGET_ACCEPT
         program = self._backend.program
         self.fingerprint = fingerprint(self._backend.fingerprint(), data)
-        switches = ", ".join(f"{k} = {v}" for k, v in data.items() if not np.ndim(v))
-        self.text = f"{program.text.strip()}\n// with {switches or 'its data'}"
+        self._refuse_improper()
+        self.text = prior_text(program, data)
+        self._generated = program.declared(_GENERATED)
+        self._computes = bool(self._generated or program.declared("transformed parameters"))
+        # Outputs need no density, which may be zero or fail on the new data.
+        self._outputs = self._backend.engine.without("model")
         self.coords: Coords = {}
         self.levels: Levels = {}
-        self._refuse_improper()
         self.truths: SampledTruths | None = SampledTruths(self._backend, data, "the prior")
+
+    @property
+    def _parameters(self) -> Engine:
+        """The program up to its parameters, which has a value at any position."""
+        return self._backend.engine.without("transformed parameters", "model", _GENERATED)
 
     def setup(self) -> None: ...
 
@@ -40,40 +51,86 @@ class StanPrior:
 
     def draw(self, rng: np.random.Generator) -> tuple[Values, Values]:
         assert self.truths
-        return self.truths.truth(rng), {}
+        truth = self.truths.truth(rng)
+        generated = {name: truth[name] for name in self._generated if name in truth}
+        if raised(generated):
+            truth = {name: value for name, value in truth.items() if name not in generated}
+        return truth, {}
 
     def given(self, truth: Values, data: Values, rng: np.random.Generator) -> Values:
-        """The truth with whatever the program computes from it computed on the new data."""
-        blocks = self._backend.program.blocks
-        if not blocks.keys() & {"transformed parameters", "generated quantities"}:
+        """The truth with whatever the program computes from it computed on the new data.
+
+        Generated quantities that raise an error there have no true value, and are left out.
+        """
+        if not self._computes:
             return truth
-        parameters = {name: truth.get(name, np.empty(0)) for name in self._backend.parameters()}
-        model = self._backend.engine.bound(self._data | data, seed := library_seed(rng))
-        outputs = run_once(model, seed, model.unconstrain(parameters))
-        return truth | {name: value for name, value in outputs.items() if name not in parameters}
+        parameters = {name: truth[name] for name in self._backend.parameters() if name in truth}
+        seed = library_seed(rng)
+        data = self._data | data
+
+        def inside() -> Values:
+            return self._parameters.bound(data, seed).outputs(seed)
+
+        def computed(engine: Engine) -> Values:
+            model = engine.bound(data, seed)
+            return model.outputs(seed, _position(model, parameters, inside))
+
+        try:
+            outputs = computed(self._outputs)
+            if raised(outputs):
+                outputs = computed(self._outputs.without(_GENERATED))
+        except (ValueError, RuntimeError, OverflowError) as error:
+            raise SBCError(
+                "The prior's Stan program cannot compute its transformed parameters and generated "
+                f"quantities from this truth and the data that simulate returned: {error}"
+            ) from error
+        return outputs | parameters
 
     def _refuse_improper(self) -> None:
         """Look for an axis along which the prior is flat. Other faults show as non-convergence."""
         try:
             model = self._backend.engine.bound(self._data, 1)
-        except RuntimeError as error:
+        except (RuntimeError, OverflowError) as error:
             raise SBCError(f"The Stan program refuses the prior's data: {error}") from None
-        origin = np.zeros(size := model.n_unconstrained)
-
-        def density(position: Any) -> float:
-            try:
-                return float(model.log_prob_grad(position)[0])
-            except RuntimeError:
-                return -np.inf
-
-        for axis in np.unique(np.linspace(0, size - 1, min(size, _MOST_PROBED)).astype(int)):
-            step = np.eye(1, size, axis)[0]
-            rise = density(60 * step) - density(30 * step)
+        axes = np.linspace(0, model.size - 1, min(model.size, _MOST_PROBED)).astype(int)
+        for axis in np.unique(axes):
+            step = np.eye(1, model.size, axis)[0]
+            near, far = model.density(30 * step), model.density(60 * step)
+            if near is None or far is None:
+                continue
             # A flat prior on a positive parameter rises with the Jacobian of its log.
-            if np.isclose(rise, [0, 30], atol=1e-6).any():
-                before, after = (run_once(model, 1, x) for x in (origin, step / 10))
-                name = next(k for k in before if not np.allclose(before[k], after[k]))
+            if np.isclose(far - near, [0, 30], atol=1e-6).any():
+                name = _moved_by(step, self._parameters.bound(self._data, 1))
                 raise SBCError(
                     f'The prior of "{name}" is improper, so no truth can be drawn from it. '
                     "Give it a proper prior, outside the part that the data switch off."
                 )
+
+
+def _moved_by(step: Array, model: Model) -> str:
+    """The first parameter that changes with a step on the unconstrained scale."""
+    start = np.full(model.size, 0.1)  # a unit vector has no value at the origin
+    before, after = model.outputs(1, start), model.outputs(1, start + step / 10)
+    return next(name for name in before if not np.array_equal(before[name], after[name]))
+
+
+def _position(model: Model, parameters: Values, inside: Callable[[], Values]) -> Array:
+    """Of a draw that may have been rounded onto its bound. `inside` gives a point that is not."""
+    position = _finite_position(model, parameters)
+    if position is not None:
+        return position
+    draw = inside()
+    if all(np.shape(draw.get(name, ())) == np.shape(value) for name, value in parameters.items()):
+        for nearby in unrounded(parameters, draw):
+            position = _finite_position(model, nearby)
+            if position is not None:
+                return position
+    return model.position(parameters)  # whose error names the parameter
+
+
+def _finite_position(model: Model, point: Values) -> Array | None:
+    try:
+        position = model.position(point)
+    except ValueError:
+        return None
+    return position if np.isfinite(position).all() else None

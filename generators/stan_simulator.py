@@ -7,12 +7,16 @@ from typing import Any
 import numpy as np
 
 from sbcray.backends.mcmc import library_seed
-from sbcray.backends.stan_program import StanSource
-from sbcray.backends.stanli_engine import Engine, run_once
+from sbcray.backends.stan_data import with_empty_arrays
+from sbcray.backends.stan_program import StanProgram, StanSource
+from sbcray.backends.stanli_engine import Engine, raised
 from sbcray.errors import SBCError, quoted
+from sbcray.execution.output import native_output
 from sbcray.fingerprint import fingerprint
 from sbcray.interfaces import Generator, Simulation
 from sbcray.values import NUMBERS_TEXT_TIMES, named_values
+
+_MOST_TRIES = 5000
 
 
 class StanSimulator(Generator):
@@ -47,7 +51,8 @@ class StanSimulator(Generator):
                 f"A Stan simulator has no parameters, but this one has {quoted(parameters)}. "
                 "Draw them in generated quantities, as in `real mu = normal_rng(0, 1);`."
             )
-        self._integers = program.integers("generated quantities")
+        generated = program.declarations("generated quantities")
+        self._integers = {v.name for v in generated if v.type.name == "int"}
         declared = program.declared("generated quantities")
         if unknown := [name for name in self.observed if name not in declared]:
             raise SBCError(
@@ -62,13 +67,34 @@ class StanSimulator(Generator):
 
     def simulate(self, rng: np.random.Generator) -> Simulation:
         seed = library_seed(rng)
-        values = run_once(self._engine.bound(self.data, seed), seed)
-        if values and all(np.isnan(value).all() for value in values.values()):
-            raise SBCError(
-                "The Stan simulator gave only NaN, which is how Stan reports an error in generated "
-                "quantities: an argument out of range, a broken constraint, or a reject."
-            )
+        values = self._engine.bound(self.data, seed).outputs(seed)
+        if raised(values):
+            raise SBCError(self._cause())
         values |= {name: values[name].astype(np.int64) for name in self._integers & values.keys()}
-        # Stan's output leaves out an array of size 0.
-        observed = {name: values.pop(name, np.empty(0)) for name in self.observed}
-        return Simulation(values, self.data | observed)
+        truth = {name: value for name, value in values.items() if name not in self.observed}
+        return Simulation(truth, self.data | with_empty_arrays(values, self.observed))
+
+    def _cause(self) -> str:
+        """stanli keeps back the error, but gives it if the same code runs as transformed data.
+
+        That draws other random numbers, so it runs until it fails too.
+        """
+        blocks = dict(self._engine.program.blocks)
+        generated = blocks.pop("generated quantities")
+        computed = blocks.pop("transformed parameters", ())
+        blocks["transformed data"] = blocks.get("transformed data", ()) + computed + generated
+        blocks.pop("model", None)
+        try:
+            engine = Engine(StanProgram.of(blocks))
+            with native_output():
+                for seed in range(1, _MOST_TRIES):
+                    engine.bound(self.data, seed)
+        except RuntimeError as error:
+            return f"The Stan simulator's generated quantities raise an error: {error}"
+        except SBCError:  # stanli lacks more in transformed data
+            pass
+        return (
+            "The Stan simulator gave only NaN, which is how Stan reports an error in generated "
+            "quantities: an argument out of range, a broken constraint, a reject, or a count too "
+            "large for an integer, from a prior that is too wide."
+        )

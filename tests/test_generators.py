@@ -122,7 +122,10 @@ def test_a_stan_simulator_and_its_model_make_a_check():
     [
         (SIMULATOR.replace(" y", " counts"), 'observed has "y", but the simulator generates'),
         ("parameters { real mu; } generated quantities { real y = mu; }", 'has "mu"'),
-        ("generated quantities { real y = normal_rng(0, -1); real mu = 1; }", "only NaN"),
+        (
+            "generated quantities { real y = normal_rng(0, -1); real mu = 1; }",
+            "Scale parameter is -1",
+        ),
         ("data { int K; } generated quantities { real y = K; }", 'declares the data "K"'),
     ],
 )

@@ -128,9 +128,9 @@ def test_the_two_backends_agree_on_the_density_and_the_columns():
     assert (draws["twice"] == 2 * draws["mu"]).all(), "the CSV lost digits"
 
 
-@both
+@both_cmdstan_slow
 def test_a_right_program_passes_with_data_of_many_sizes(backend):
-    results = run(generator, backend(PROGRAM), 40)
+    results = run(generator, backend(PROGRAM), 200)
     assert_right(results)
     assert "R-hat above 1.05" not in str(results)
 
@@ -158,6 +158,34 @@ def test_every_method_keeps_the_contract_and_ranks_the_density(backend):
     assert np.isnan(stats.loc["mu", "rhat"]) == independent
 
 
+@pytest.mark.parametrize(
+    ("method", "options"),
+    [
+        ("pathfinder", {}),
+        ("pathfinder", {"psis_resample": False}),
+        ("pathfinder", {"psis_resample": False, "num_paths": 2, "num_single_draws": 300}),
+        ("pathfinder", {"num_paths": 1}),
+        ("laplace", {}),
+        ("laplace", {"jacobian": False, "opt_args": {"tol_obj": 0.1}}),  # the mode is on an edge
+        ("meanfield", {"require_converged": False, "inits": {"M": CENTRES}}),
+        ("sample", {"thin": 3}),
+    ],
+)
+def test_each_draw_has_its_own_lp(method, options):
+    backend = prepared(CmdStan(PROGRAM, method, **options))
+    backend.setup()
+    fit = backend.fit(DATA, np.random.default_rng(0))
+    for at in (0, 111, -1):
+        draw = {name: values[0, at] for name, values in fit.draws.items()}
+        density, lp = backend.log_density(DATA, draw, fit)
+        assert density == pytest.approx(lp[0, at], abs=1e-3)
+
+
+def test_pathfinder_with_no_lp_ranks_no_density():
+    stats = fitted(CmdStan(PROGRAM, "pathfinder", calculate_lp=False)).stats
+    assert stats["variable"].iloc[-1] == "noise"
+
+
 def test_pathfinders_copies_lower_its_ess():
     results = fitted(CmdStan(PROGRAM, "pathfinder"))
     copies = np.unique(results.fit(0).draws["mu"], return_counts=True)[1]
@@ -182,6 +210,7 @@ def test_data_as_users_hold_them_give_the_same_draws(backend):
         ({"counts": [1.5, 0]}, "(?s)non-int.*name=counts"),
         ({"y": np.append(DATA["y"][1:], np.nan)}, '"y" holds NaN'),
         ({"y": np.append(DATA["y"][1:], np.inf)}, '"y" holds NaN or infinity'),
+        ({"counts": [2**31, 0]}, '"counts" holds .* too large'),
         ({"N": 2}, "name=y"),
         ({"centres": CENTRES.T}, "centres"),
         ({"y": ["a"] * DATA["N"]}, '"y" has dtype'),
@@ -213,6 +242,24 @@ def test_a_truth_outside_the_support_is_reported_as_that(backend):
     assert results.verdict.findings["test"].tolist() == ["support"]
     assert "outside the model's support in 1 of 1" in str(results)
     assert fitted(backend(PROGRAM), truth={"rate": 0.0}).verdict.findings.empty
+
+
+@both
+def test_a_rounded_truth_is_inside_the_support(backend):
+    def density(**truth):
+        return fitted(backend(PROGRAM), truth).stats["truth"].iloc[-1]
+
+    assert density(share=TRUTH["share"].astype("f4")) == pytest.approx(density(), abs=1e-4)
+    assert np.isfinite(density(pair=[0.5, 0.5]))
+    assert density(share=[0.5, 0.51]) == density(rate=-0.01) == -np.inf
+
+
+@both
+def test_a_start_with_no_finite_density_names_the_statement(backend):
+    error = run(
+        Datasets([(TRUTH, DATA), (TRUTH, DATA | {"y": DATA["y"] * 1e200})]), backend(PROGRAM), 2
+    ).fits["error"][1]
+    assert "because of `y ~ normal(mu, 1);` (the program, line 23)" in error
 
 
 @both
@@ -275,7 +322,7 @@ RIDGE = """
 
 
 @both_cmdstan_slow
-def test_slow_chains_go_on_where_they_stopped_and_stay_right(backend):
+def test_slow_chains_continue_where_they_stopped_and_stay_right(backend):
     pairs = Datasets([({"a": 0, "b": 0}, {})] * 20)
     results = run(pairs, backend(RIDGE, max_treedepth=4), 20)
     fit = results.fit(results.fits.query("refits == 1")["sim"].iloc[0])
@@ -368,11 +415,6 @@ def test_missing_files_are_named(tmp_path):
         Stan(tmp_path / "absent.stan")
     with pytest.raises(SBCError, match=r'line 2, includes "absent\.stan"'):
         run(toys.normal, Stan("\n#include absent.stan\n"), 1)
-
-
-def test_what_the_embedded_stan_cannot_run_points_to_cmdstan():
-    with pytest.raises(SBCError, match=r"Use sbcray\.backends\.CmdStan"):
-        run(toys.normal, Stan("parameters { real mu; complex z; } model { mu ~ std_normal(); }"), 1)
 
 
 def test_without_cmdstan_the_error_gives_the_command(monkeypatch, tmp_path):
