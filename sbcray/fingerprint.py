@@ -15,11 +15,13 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
+from types import CodeType
 from typing import Any
 
 import numpy as np
 
 from sbcray.local_code import is_local, is_ours, local_folders, places_of
+from sbcray.usercode.bytecode import makes_sets
 from sbcray.usercode.code_parts import Home, Importer, Library, Lookup, Member, Named, named_parts
 from sbcray.usercode.libraries import distributions_of, release
 from sbcray.usercode.object_parts import Unreadable, cached_names, parts_of
@@ -43,12 +45,14 @@ class Reach:
         members: What is read of the user's modules, as ``module`` or ``module:name``.
         named: The top-level modules that may be imported by a name that is computed.
         unreadable: The classes of objects whose state is hidden.
+        has_sets: Whether there is a set of text, or code that makes a set.
     """
 
     libraries: set[str] = field(default_factory=set)
     members: set[str] = field(default_factory=set)
     named: set[str] = field(default_factory=set)
     unreadable: set[str] = field(default_factory=set)
+    has_sets: bool = False
 
 
 def fingerprint(*objects: object) -> str:
@@ -99,11 +103,10 @@ class _Walk:
     def everything(self, root: object) -> Iterator[Token]:
         """The tokens of `root`, and then of all that its code may look up by any text in it."""
         tried: set[str] = set()
-        extent = None
         yield from self._tokens(root)
-        while extent != (
-            extent := (len(self._texts), len(self._namespaces), self._imports_by_name)
-        ):
+        extent = None
+        while extent != self._extent():
+            extent = self._extent()
             for namespace in list(self._namespaces.values()):
                 names = sorted(self._texts.intersection(namespace))
                 yield from self._tokens(tuple((name, namespace[name]) for name in names))
@@ -111,6 +114,9 @@ class _Walk:
                 tops = _modules_named_by(self._texts - tried)
                 tried |= self._texts
                 yield from self._tokens(tuple(map(Named, tops)))
+
+    def _extent(self) -> tuple[int, int, bool]:
+        return len(self._texts), len(self._namespaces), self._imports_by_name
 
     def _tokens(self, root: object) -> Iterator[Token]:
         waiting: list[Any] = [root]
@@ -129,14 +135,12 @@ class _Walk:
                 yield str(len(obj))
                 waiting += reversed(obj)
             elif (kind is np.ndarray or isinstance(obj, np.generic)) and not obj.dtype.hasobject:
-                yield from (
-                    str(obj.dtype),
-                    str(obj.shape),
-                    b"" if self._surveying else obj.tobytes(),
-                )
+                elements = b"" if self._surveying else obj.tobytes()
+                yield from (str(obj.dtype), str(obj.shape), elements)
             elif id(obj) in self._seen:
                 yield f"#{self._seen[id(obj)][0]}"
             elif kind in (set, frozenset):
+                self.reach.has_sets |= any(isinstance(element, str) for element in obj)
                 yield from (str(len(obj)), *sorted(map(self._element_digest, obj)))
             else:
                 self._seen[id(obj)] = len(self._seen), obj  # held, so that its id is not reused
@@ -192,6 +196,7 @@ class _Walk:
         kind = type(obj)
         is_our_plugin = is_ours(kind.__module__) and hasattr(kind, "__fingerprint__")
         if self._surveying:
+            self.reach.has_sets |= kind is CodeType and makes_sets(obj)
             self.reach.libraries.update(obj.libraries if is_our_plugin else ())
             return parts_of(obj)
         if id(obj) in _open.get():

@@ -143,6 +143,8 @@ class Study:
             about = {"fingerprint": code, "settings": generator.describe()}
             started = _started(generator)
             first = staleness.first_simulation(started, seed)
+            if not find_manifest(self.store):
+                staleness.check_set_order(generator, seed)
             ranked = self._ranked(generator, backends, first)
             level = level_each(len(backends), stop_early=True) if stop_early else None
             try:

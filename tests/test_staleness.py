@@ -12,8 +12,10 @@ from benchmarks import toys
 from sbcray.backends import Stan
 from sbcray.execution import staleness
 from sbcray.fingerprint import fingerprint
+from sbcray.generators import Posterior
 from sbcray.store.manifest import read_manifest
 from sbcray.streams import sim_of
+from sbcray.usercode import libraries
 from tests.conftest import ROOT, run
 
 MAIN = """
@@ -403,3 +405,54 @@ def test_a_generator_that_loops_over_a_set_has_that_named(scripts):
     assert "in a worker" in in_a_worker
     assert all("loops over a set" in message for message in (in_a_worker, resumed))
     assert len(sbcray.load(scripts.folder / "store").fits) == 2
+
+
+@pytest.mark.slow
+def test_the_order_of_a_set_is_refused_before_any_fit_only_if_it_matters(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONHASHSEED", raising=False)
+    names = {"alpha", "beta", "sigma"}
+
+    def study(ordered):
+        def generator(rng):
+            return {name: rng.normal() for name in ordered(names)}, {}
+
+        return run(generator, lambda data, rng: dict.fromkeys(names, (0, 1)), 2, store=tmp_path)
+
+    with pytest.raises(sbcray.SBCError, match="loops over a set"):
+        study(list)
+    assert not list(tmp_path.iterdir())
+    assert study(sorted).fits["status"].tolist() == ["ok", "ok"]
+
+
+def test_a_cached_helper_reaches_a_worker_as_it_is_loaded(scripts):
+    helper = "import functools\n@functools.cache\ndef up(n): return n and up(n - 1) + {}"
+    scripts.write("helper.py", helper.format(1))
+    scripts.run("""
+        import pathlib, helper
+        from sbcray.execution.shipping import pack
+        pathlib.Path("payload").write_bytes(pack(lambda: helper.up(3)))
+    """)
+    scripts.write("helper.py", helper.format(100))
+    output = scripts.run("""
+        from sbcray.execution.shipping import unpack
+        print(unpack(open("payload", "rb").read())())
+    """)
+    assert output.split() == ["3"]
+
+
+def test_truths_that_are_kept_under_another_key_are_fitted_again_and_accepted(tmp_path):
+    def more(draw, observed, rng):
+        return {"y": rng.normal(draw["mu"], 1, 2)}
+
+    generator = Posterior(toys.exact, {"y": [0.0, 1.0]}, more)
+    before = run(generator, toys.exact, 3, store=tmp_path)
+    [kept] = (tmp_path / "cache").iterdir()
+    kept.rename(kept.with_stem("0" * 16))
+    assert run(generator, toys.exact, 4, store=tmp_path).fits[:3].equals(before.fits)
+
+
+def test_a_stan_study_does_not_read_every_distribution(monkeypatch):
+    monkeypatch.setattr(libraries, "_distributions_by_module", pytest.fail)
+    program = "parameters { real mu; } model { mu ~ normal(0, 1); }"
+    results = run(lambda rng: ({"mu": np.exp(rng.normal())}, {}), Stan(program), 1)
+    assert results.fits["status"].tolist() == ["ok"]

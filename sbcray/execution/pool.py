@@ -95,8 +95,7 @@ class _Pool:
         surroundings = Surroundings.here(local_ray.folder()) if self._private else None
         self._arguments = max(1, int(self._cpus)), surroundings
         # Libraries disturb each other: after PyMC, importing a part of NumPyro can break it.
-        declared = versions([*job.generator.libraries, *job.backend.libraries])
-        self._kind = self._arguments, declared, settings.changed(libraries)
+        self._kind = self._arguments, self._versions, settings.changed(libraries)
         self._spares = spares.take(self._kind) if self._private and not self._gpus else None
         self._slots: list[_Slot] = []
         self._failed_starts = 0

@@ -13,6 +13,7 @@ import sys
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -26,6 +27,7 @@ from sbcray.usercode.code_parts import lookup
 from sbcray.usercode.libraries import version
 
 _THIS_PROCESS = secrets.token_hex(8)
+_LRU_CACHE = type(lru_cache(abs))
 
 
 @dataclass
@@ -104,12 +106,11 @@ def _pickled(
     obj: object, named: Collection[str], travels: Callable[[str], bool]
 ) -> tuple[bytes, set[str]]:
     """A pickle of some modules and `obj`, and the names in the user's modules that it refers to."""
-    local = {m.__name__: m for m in local_modules() if m.__name__ != "__main__"}
-    imported = {name for name in local if _top(name) in named}
+    imported = {module.__name__ for module in local_modules() if _top(module.__name__) in named}
     registered = cloudpickle.list_registry_pickle_by_value()
     while True:  # a module that is sent whole may hold functions that import others
-        by_value = {m.__name__: m for m in local_modules() if m.__name__ != "__main__"}
-        by_value = {name: module for name, module in by_value.items() if travels(name)}
+        local = {module.__name__: module for module in local_modules()}
+        by_value = {name: local[name] for name in local if name != "__main__" and travels(name)}
         unregistered = [module for name, module in by_value.items() if name not in registered]
         pickler = _Pickler(file := io.BytesIO(), by_value)
         try:
@@ -141,6 +142,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             self.referred.add(obj.__name__)
             if self._by_value.get(obj.__name__) is obj:
                 return _reduced_module(obj)
+        elif isinstance(obj, _LRU_CACHE) and obj.__module__ in ("__main__", *self._by_value):
+            # By itself it would go by name, and the worker would read the function from disk.
+            return _cached, (obj.__wrapped__, obj.cache_parameters())
         elif callable(obj):
             self._note_definition(obj)
         if isinstance(obj, FunctionType) and is_local(obj.__globals__.get("__name__")):
@@ -159,6 +163,10 @@ def _reduced_module(module: ModuleType) -> tuple[Any, ...]:
     """Filled after it is made, so that modules may import each other."""
     members = {name: value for name, value in vars(module).items() if name != "__builtins__"}
     return ModuleType, (module.__name__,), members
+
+
+def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
+    return lru_cache(**parameters)(function)
 
 
 def _is_editable(name: str) -> bool:

@@ -1,6 +1,8 @@
 """Old fits never pass for new ones: the key of a set of fits, the replay, and what is announced."""
 
 import inspect
+import itertools
+import os
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -13,6 +15,7 @@ import pyarrow.compute as pc
 from sbcray.analysis.ranking import RANKING_VERSION
 from sbcray.derived import Derived
 from sbcray.errors import SBCError, logger, quoted
+from sbcray.execution.set_order import under_other_hash_seeds
 from sbcray.execution.task import Job, simulate
 from sbcray.fingerprint import fingerprint, reach
 from sbcray.interfaces import Backend, Generator, Plugin, Simulation
@@ -180,6 +183,21 @@ def first_simulation(generator: Generator, seed: int) -> Simulation:
             "generator of its own, and keep no state between calls."
         )
     return first
+
+
+def check_set_order(generator: Generator, seed: int) -> None:
+    """Refuse now what no other process could resume.
+
+    It takes new processes, so it is only for a generator that has sets and no sampler to import.
+    """
+    if "PYTHONHASHSEED" in os.environ or generator.libraries or not reach(generator).has_sets:
+        return
+    simulations = under_other_hash_seeds(generator, seed)
+    if not all(_same(*pair) for pair in itertools.pairwise(simulations)):
+        raise SBCError(
+            f"The generator {_SET_ORDER}, so the seed would not decide its simulations, and the "
+            "study could not be repeated or resumed."
+        )
 
 
 def check_worker(job: Job) -> None:

@@ -72,7 +72,8 @@ class Worker:
             if found != expected[name]:
                 return SBCError(
                     f"The node {node} has {name} version {found}, but this machine has "
-                    f"{expected[name]}. Install the same version on every node."
+                    f"{expected[name]}. Install the same version on every node, and restart "
+                    "Python after an upgrade."
                 )
         try:
             settings.adopt(wanted)

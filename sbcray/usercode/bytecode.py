@@ -82,6 +82,11 @@ def reads(code: CodeType) -> Reads:
     return found
 
 
+def makes_sets(code: CodeType) -> bool:
+    steps = _steps(code)
+    return any(step.opname == "BUILD_SET" or step.argval in ("set", "frozenset") for step in steps)
+
+
 def _nested_code(code: CodeType) -> Iterator[CodeType]:
     yield code
     for constant in code.co_consts:

@@ -24,6 +24,9 @@ BOOKKEEPING = {
     "__firstlineno__", "__loader__", "__module__", "__name__", "__package__", "__path__",
     "__qualname__", "__slotnames__", "__spec__", "__type_params__", "__warningregistry__",
     "__weakref__", "_abc_impl",
+    # Pydantic compiles these from a class's fields, and they hold addresses in memory.
+    "__pydantic_core_schema__", "__pydantic_parent_namespace__", "__pydantic_serializer__",
+    "__pydantic_validator__",
 }  # fmt: skip
 _IMPORTING = {"__import__", "import_module", "modules", "resolve_name", "run_module"}
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
