@@ -251,6 +251,15 @@ def test_hidden_state_never_passes_for_the_same_but_a_lock_does():
         assert fingerprint(hidden) != fingerprint(hidden)
 
 
+def test_a_file_that_is_held_open_counts_by_its_text(tmp_path):
+    def holding(text):
+        (tmp_path / "sd").write_text(text)
+        with (tmp_path / "sd").open() as file:
+            return fingerprint(file)
+
+    assert holding("1") == holding("1") != holding("2")
+
+
 def test_functions_of_one_name_in_two_libraries_differ():
     import cmath
     import math

@@ -32,8 +32,8 @@ from sbcray.usercode.code_parts import (
     module_parts,
 )
 
-# They hold nothing that decides a result. What a file holds is not seen, however it is reached.
-_STATELESS = (logging.Logger, io.TextIOBase, type(threading.Lock()), type(threading.RLock()))
+# They hold nothing that decides a result.
+_STATELESS = (logging.Logger, type(threading.Lock()), type(threading.RLock()))
 # Their wrappers give what the function gives, and fill with results or compiled code as they run.
 _CACHES_AND_COMPILERS = ("cachetools", "jaxlib", "joblib", "numba")
 
@@ -105,9 +105,7 @@ def _special_parts(obj: Any) -> Parts | None:
         return obj.fget, obj.fset
     if isinstance(obj, cached_property):
         return (obj.func,)
-    if isinstance(obj, io.StringIO | io.BytesIO):
-        return None
-    if isinstance(obj, _STATELESS):
+    if isinstance(obj, _STATELESS) or _is_output(obj):
         return (None,)
     if isinstance(obj, np.dtype | TypeVar):
         return (str(obj).encode(),)
@@ -124,6 +122,12 @@ def _special_parts(obj: Any) -> Parts | None:
     if obj is os.environ:
         return (Lookup(os.environ),)
     return None
+
+
+def _is_output(obj: Any) -> bool:
+    if not isinstance(obj, io.IOBase):
+        return False
+    return obj is sys.stdout or obj is sys.stderr or obj.closed or not obj.readable()
 
 
 def _pandas_parts(obj: Any) -> Parts | None:
