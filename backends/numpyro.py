@@ -1,6 +1,5 @@
 """NumPyro's NUTS, jitted once per worker."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,27 +7,21 @@ import numpy as np
 
 from sbcray.backends.fits import nuts_fit, true_density, true_point
 from sbcray.backends.mcmc import MCMC, Budget, without_none
-from sbcray.backends.numpyro_model import (
-    LIBRARIES,
-    arguments_of,
-    in_double_precision,
-    is_factor,
-    is_static,
-    sample_sites,
-)
-from sbcray.errors import SBCError, quoted
+from sbcray.backends.numpyro_faults import fault_in
+from sbcray.backends.numpyro_model import LIBRARIES, Model, in_double_precision, trace_of
+from sbcray.backends.numpyro_programs import Programs
+from sbcray.errors import SBCError
 from sbcray.extras import require
 from sbcray.fingerprint import fingerprint
 from sbcray.interfaces import Fit
 from sbcray.values import Array, Values
 
-Static = tuple[tuple[str, Any], ...]
-
 
 class NumPyro(MCMC):
     """A NumPyro model. Data items name its arguments, or its sample sites.
 
-    JAX compiles again for each new shape of the data, and each new value of a whole-number item.
+    JAX compiles again for each new shape of the data, and each new value of an argument that
+    is a whole number, or that the model hands to NumPy. Discrete sites are summed out, not ranked.
 
     Args:
         model: The model function.
@@ -52,10 +45,7 @@ class NumPyro(MCMC):
         return self.settings()
 
     def setup(self) -> None:
-        import jax
-
-        self._chain = jax.jit(self._traced_chain, static_argnums=(0, 1, 2))
-        self._density = jax.jit(self._traced_density, static_argnums=0)
+        self._programs = Programs(self.model)
 
     def parameters(self) -> list[str]:
         return self._latent
@@ -63,86 +53,58 @@ class NumPyro(MCMC):
     def sample(self, data: Values, budget: Budget, seed: int) -> Fit:
         import jax
 
-        static, arrays = _split(data)
-        inits = self.initial_values(data) or {}
+        program, inits = self._programs.for_data(data), self.initial_values(data) or {}
+        self._latent = program.parameters
         with in_double_precision():
             keys = np.asarray(jax.random.split(jax.random.PRNGKey(seed), budget.chains))
-            chains = [
-                self._chain(budget.warmup, budget.draws, static, key, arrays, inits) for key in keys
-            ]
-            draws, stats = jax.tree.map(lambda *each: np.stack(each), *chains)
+        lengths = budget.warmup, budget.draws
+        chains = [program.call(self._chain, lengths, data, key, inits) for key in keys]
+        draws, stats = jax.tree.map(lambda *each: np.stack(each), *chains)
         if not np.isfinite(stats["potential_energy"]).all():
+            cause = fault_in(self.model, data, program.plan.inputs, inits)
             raise RuntimeError(
-                "The model's density is not finite at any starting point that was tried."
+                f"The model's density is not finite at any starting point that was tried. {cause}"
             )
         stats |= {"tree_depth": np.log2(stats["num_steps"] + 1), "lp": -stats["potential_energy"]}
-        ordered = {name: draws[name] for name in [*self._latent, *draws]}  # JAX sorts them
-        return nuts_fit(ordered, stats, self.max_treedepth or 10)
+        names = [*program.parameters, *draws]  # JAX sorts them
+        ordered = {name: draws[name] for name in names if name not in program.summed_out}
+        return nuts_fit(ordered, stats, self.max_treedepth or 10, summed_out=program.summed_out)
 
     def log_density(self, data: Values, truth: Values, fit: Fit) -> tuple[float, Array] | None:
-        if (point := true_point(self._latent, truth, fit)) is None:
+        program = self._programs.for_data(data)
+        if (point := true_point(program.parameters, truth, fit)) is None:
             return None
-        point = {name: value.astype(float) for name, value in point.items()}
-        with in_double_precision():
-            density = true_density(point, fit, lambda at: float(self._density(*_split(data), at)))
-        return None if density is None else (density, fit.sample_stats["lp"])
 
-    def _traced_chain(
-        self, warmup: int, draws: int, static: Static, key: Any, arrays: Values, inits: Values
-    ) -> Any:
+        def density(at: Values) -> float:
+            at = {name: np.asarray(value, float) for name, value in at.items()}
+            return float(program.call(_log_density, (bool(program.summed_out),), data, at))
+
+        found = true_density(point, fit, density)
+        return None if found is None else (found, fit.sample_stats["lp"])
+
+    def _chain(self, warmup: int, draws: int, model: Model, key: Any, inits: Values) -> Any:
         from numpyro import infer
 
         common = {"target_accept_prob": self.target_accept, "max_tree_depth": self.max_treedepth}
         start = {"init_strategy": infer.init_to_value(values=inits)} if inits else {}
-        kernel = infer.NUTS(
-            self._given(static, arrays), **without_none(common) | start | self.options
-        )
+        kernel = infer.NUTS(model, **without_none(common) | start | self.options)
         mcmc = infer.MCMC(kernel, num_warmup=warmup, num_samples=draws, progress_bar=False)
         mcmc.run(key, extra_fields=("diverging", "num_steps", "energy", "potential_energy"))
         return mcmc.get_samples(), mcmc.get_extra_fields()
 
-    def _traced_density(self, static: Static, arrays: Values, point: Values) -> Any:
-        from numpyro.infer.util import potential_energy, unconstrain_fn
 
-        model = self._given(static, arrays)
-        return -potential_energy(model, (), {}, unconstrain_fn(model, (), {}, point))
+def _log_density(sums_out: bool, model: Model, point: Values) -> Any:
+    """As NUTS has it, with the Jacobian. Minus infinity outside the support."""
+    import jax
+    from numpyro import handlers
+    from numpyro.infer import util
 
-    def _given(self, static: Static, arrays: Values) -> Callable[[], Any]:
-        """The model with this data in it. Runs when JAX traces, so once for each shape."""
-        import jax
-        from numpyro import handlers
-
-        data = dict(static) | arrays
-        arguments = arguments_of(self.model, data)
-        sites = {name: value for name, value in arrays.items() if name not in arguments}
-        model = handlers.condition(functools.partial(self.model, **arguments), data=sites)
-        starting = handlers.substitute(handlers.seed(model, 0), substitute_fn=_any_value)
-        trace = sample_sites(handlers.trace(starting).get_trace())
-        fixed = [
-            name
-            for name, site in trace.items()
-            if site["is_observed"]
-            and not is_factor(site)
-            and not isinstance(site["value"], jax.core.Tracer)
-            and not any(site["value"] is value for value in arguments.values())
-        ]
-        if fixed:
-            raise SBCError(
-                f"The model observes {quoted(fixed)} with values of its own, which no data item "
-                "replaces. Name an item after the site or its argument; the data has "
-                f"{quoted(data)}."
-            )
-        self._latent = [name for name, site in trace.items() if not site["is_observed"]]
-        return model  # type: ignore[no-any-return]
-
-
-def _any_value(site: dict[str, Any]) -> Any:
-    """A value for a latent site, even one whose prior is improper and cannot be sampled."""
-    from numpyro.infer import init_to_feasible
-
-    return init_to_feasible(site)
-
-
-def _split(data: Values) -> tuple[Static, Values]:
-    static = tuple((k, v) for k, v in data.items() if is_static(v) and not np.ndim(v))
-    return static, {name: value for name, value in data.items() if not is_static(value)}
+    unconstrained = util.unconstrain_fn(handlers.seed(model, 0), (), {}, point)
+    if sums_out:
+        energy = util.initialize_model(jax.random.key(0), model).potential_fn(unconstrained)
+    else:
+        energy = util.potential_energy(model, (), {}, unconstrained)
+    # Unconstraining would take weights that sum to 2 for a simplex, and never look at the last.
+    sites = trace_of(model, data=point)
+    inside = [jax.numpy.all(sites[name]["fn"].support(value)) for name, value in point.items()]
+    return jax.numpy.where(jax.numpy.array(inside).all(), -energy, -np.inf)

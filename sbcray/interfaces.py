@@ -77,6 +77,7 @@ class Fit:
         sample_stats: Arrays shaped ``(chain, draw)`` under ArviZ's names, such as ``diverging``.
         independent: The draws need no thinning, and have no R-hat.
         coords: Labels that replace positions in the names of scalars.
+        summed_out: Names in the model that the sampler has no draws of. They are not ranked.
     """
 
     draws: dict[str, Array]
@@ -86,6 +87,7 @@ class Fit:
     sample_stats: dict[str, Array] = field(default_factory=dict)
     independent: bool = False
     coords: Coords = field(default_factory=dict)
+    summed_out: frozenset[str] = frozenset()
 
     def __post_init__(self) -> None:
         self.draws = named_values(self.draws, "draws")

@@ -139,7 +139,8 @@ class Job:
 
     def _ranked(self, case: Case) -> list[Scalars]:
         truth = case.simulation.truth
-        scalars = [s for s in case.scalars(self.variables) if s.name not in self.unranked]
+        unranked = self.unranked | case.fit.summed_out
+        scalars = [s for s in case.scalars(self.variables) if s.name not in unranked]
         # Later simulations may lack an element, where sizes vary.
         if case.sim == 0 or not scalars:
             names = [*truth, *(derived.name for derived in self.derived), LOG_DENSITY]
