@@ -6,7 +6,7 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-byteco
 WITH_CMDSTAN := tools/with-cmdstan $(BIN)/python
 PYTEST := $(WITH_CMDSTAN) $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
-.PHONY: demo install test test-slow lint docs build/package package images
+.PHONY: demo install test test-slow lint docs build/package package extras images
 .PHONY: bench scorecard false-alarms constraints
 
 demo: $(VENV)/.core
@@ -53,6 +53,16 @@ package: $(BIN)/uv
 	for source in wheel git; do $(BIN)/uv venv --quiet --python $(BIN)/python build/from-$$source; done
 	$(BIN)/uv pip install --quiet --python build/from-wheel --constraint constraints.txt dist/*.whl
 	$(BIN)/uv pip install --quiet --python build/from-git --constraint constraints.txt "git+file://$(CURDIR)"
+
+# Each extra by itself, from the wheel and with no pins, for `make test-slow` to try.
+extras: EXTRAS = build/extras/$(shell $(BIN)/python -c "import sysconfig; print(sysconfig.get_python_version())")
+extras: $(BIN)/uv
+	rm -rf $(EXTRAS) build/lib
+	$(BIN)/uv build --quiet --python $(BIN)/python --wheel --out-dir $(EXTRAS)
+	set -e; for extra in none arviz bambi numpyro pymc; do \
+		$(BIN)/uv venv --quiet --python $(BIN)/python $(EXTRAS)/$$extra; \
+		$(BIN)/uv pip install --quiet --python $(EXTRAS)/$$extra "$$(ls $(EXTRAS)/*.whl)[$${extra#none}]"; \
+	done
 
 images: $(VENV)/.core
 	$(BIN)/python -m tools.shapes

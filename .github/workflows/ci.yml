@@ -27,6 +27,6 @@ jobs:
         run: |
           sudo apt-get install --yes strace
           sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
-      - run: make install lint docs package
+      - run: make install lint docs package extras
       - run: make test
       - run: make test-slow
