@@ -27,6 +27,7 @@ _CHATTER = re.compile(
     r"(?im)^(.*iteration: .*|Gradient evaluation .*|1000 transitions .*|Adjust your .*"
     r"|[-\d. e+]+|.* seconds \(.*|)\n"
 )
+_ERROR = re.compile(r"Exception|[Ee]rror|not a valid value")
 _NOT_CONVERGED = "The algorithm may not have converged."
 _CONVERGENCE_CODES = 10, 20, 21, 30, 31  # of Stan's optimiser
 
@@ -41,8 +42,9 @@ class Calls:
 
     def nuts(self, options: dict[str, Any], starts: list[Values], processes: int) -> Run:
         """`starts`, and the option ``inv_metric``, have one entry for all chains or one each."""
-        first = options.get("chain_ids") or 1
-        ids = first if isinstance(first, list) else list(range(first, first + options["chains"]))
+        ids = options.get("chain_ids") or 1
+        if not isinstance(ids, list):
+            ids = list(range(ids, ids + options["chains"]))
         metrics = [json.dumps({"inv_metric": m.tolist()}) for m in options.get("inv_metric") or ()]
         inputs = {"inits": [self._inits_json(start) for start in starts], "inv_metric": metrics}
         inputs = {name: texts for name, texts in inputs.items() if texts}
@@ -86,7 +88,8 @@ class Calls:
 
     def variational(self, options: dict[str, Any], start: Values | None) -> dict[str, Array]:
         columns = self._columns("variational", options, start)
-        if options.get("require_converged", True) and _NOT_CONVERGED in self.log():
+        console = (self.folder / "variational.txt").read_text(errors="replace")
+        if options.get("require_converged", True) and _NOT_CONVERGED in console:
             raise self._failure(f"{_NOT_CONVERGED} To accept it, set require_converged=False.")
         return {name: values[:, 1:] for name, values in columns.items()}  # the first is its mean
 
@@ -144,14 +147,19 @@ class Calls:
         threads = options.get("threads_per_chain") or options.get("num_threads") or 1
         console = self.folder / f"{name}.txt"
         with console.open("wb") as output:
-            ended = subprocess.run(
-                [self.executable, *command_line(method, options | files)],
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                env=os.environ | {"STAN_NUM_THREADS": str(threads)},
-                timeout=options.get("timeout") or None,
-            )
+            try:
+                ended = subprocess.run(
+                    [self.executable, *command_line(method, options | files)],
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=output,
+                    env=os.environ | {"STAN_NUM_THREADS": str(threads)},
+                    timeout=options.get("timeout") or None,
+                )
+            except subprocess.TimeoutExpired:
+                raise TimeoutError(
+                    f"CmdStan passed its timeout of {options['timeout']} s."
+                ) from None
         if options.get("show_console"):
             print(console.read_text(errors="replace"))
         if ended.returncode:
@@ -161,7 +169,7 @@ class Calls:
         lines = [line.strip() for line in self.log().splitlines()]
         if status < 0 or not lines:
             return f"CmdStan ended with status {status}."
-        errors = [line for line in lines if "Exception" in line or "rror" in line]
+        errors = [line for line in lines if _ERROR.search(line)]
         return explained((errors or lines)[-1])
 
     def _failure(self, reason: str) -> RuntimeError:

@@ -27,7 +27,8 @@ def with_culprit(message: str, program: StanProgram, data: Values, inits: Values
     file, line = culprit.place
     return (
         f"No start has a finite density, because of `{statement_text(culprit)}` "
-        f"({file}, line {line}). Declare the bounds that it needs, or give inits.\n{message}"
+        f"({file}, line {line}). Check its arguments and the parameters' bounds, or give inits."
+        f"\n{message}"
     )
 
 

@@ -181,6 +181,13 @@ def test_each_draw_has_its_own_lp(method, options):
         assert density == pytest.approx(lp[0, at], abs=1e-3)
 
 
+def test_a_value_that_cmdstan_refuses_is_named():
+    assert (
+        'not a valid value for "thin"'
+        in fitted(CmdStan(PROGRAM, thin=-1)).fits["error"][0].split("\n")[0]
+    )
+
+
 def test_pathfinder_with_no_lp_ranks_no_density():
     stats = fitted(CmdStan(PROGRAM, "pathfinder", calculate_lp=False)).stats
     assert stats["variable"].iloc[-1] == "noise"
