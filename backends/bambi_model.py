@@ -6,7 +6,10 @@ import sys
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from sbcray.backends.bambi_response import complete_rows
+from sbcray.backends.pymc_graph import rebuilt
 from sbcray.errors import SBCError, quoted
 from sbcray.levels import INTERNAL, Levels
 
@@ -17,23 +20,31 @@ def is_bambi(model: Any) -> bool:
     return "bambi" in sys.modules and isinstance(model, sys.modules["bambi"].Model)
 
 
-def check_design(formula_model: Any, design: Any) -> None:
-    """The model fits the design that it was built with, so data must be simulated for that one."""
-    formula, own = formula_model.formula, formula_model.data
-    right = " ".join([formula.main.partition("~")[2], *formula.additionals])
-    trials = formula.main.partition("~")[0].partition(",")[2]
-    for column in own.columns.intersection(re.findall(r"[\w.]+", f"{right} {trials}")):
+def fitted_design(formula_model: Any, design: Any) -> Any:
+    """The design without the rows that Bambi drops. It must be the one that the model fits."""
+    formula, rows = formula_model.formula, complete_rows(formula_model)
+    design = formula_model.data if design is None else design
+    if not rows.all():
+        design = pd.DataFrame(design)
+        design = design[rows] if len(design) == len(rows) else design
+    own = formula_model.data[rows]
+    response, _, predictors = formula.main.partition("~")
+    trials = response.partition(",")[2]
+    words = re.findall(r"[\w.]+", " ".join([predictors, trials, *formula.additionals]))
+    for column in own.columns.intersection(words):
         if column not in design or list(design[column]) != list(own[column]):
             raise SBCError(
                 f'The design\'s column "{column}" is missing, or is not the one that the Bambi '
                 "model was built with. Build the model with this design."
             )
+    return design
 
 
 def built(formula_model: Any) -> tuple[Any, Levels]:
     """A new PyMC model, and its parameters' levels. Automatic priors stay as Bambi set them."""
     response = formula_model.response_component.term
-    if kinds := [kind for kind in _UNSIMULATED if getattr(response, f"is_{kind}", False)]:
+    kinds = [kind for kind in _UNSIMULATED if getattr(response, f"is_{kind}", False)]
+    if kinds:
         raise SBCError(
             f'The response "{response.name}" is {kinds[0]}, and Bambi fixes that part from the '
             "placeholder data, so simulated data would not match the likelihood. Write the model "
@@ -42,47 +53,47 @@ def built(formula_model: Any) -> tuple[Any, Levels]:
     formula_model = copy.copy(formula_model)
     formula_model.build()
     model = formula_model.backend.model
-    for variable in list(model.deterministics):
-        if "__obs__" in model.named_vars_to_dims.get(variable.name, ()):
-            list.remove(model.deterministics, variable)  # a value per row, such as mu
     [observed] = model.observed_RVs
-    if successes := re.match(r"(?:p|prop|proportion)\((\w+),", observed.name):
+    successes = re.match(r"(?:p|prop|proportion)\((\w+),", observed.name)
+    if successes:
         _rename(model, observed, successes[1])
+    dims = model.named_vars_to_dims
+    by_row = [each for each in model.deterministics if "__obs__" in dims.get(each.name, ())]
+    model = rebuilt(model, without=by_row)
     _refuse_degenerate(model)
     levels = _levels(model)
     if formula_model.center_predictors:
         for component in formula_model.backend.distributional_components.values():
-            levels |= _uncentre_intercept(model, component)
+            model, intercepts = _with_uncentred_intercept(model, component)
+            levels |= intercepts
     return model, levels
 
 
-def _uncentre_intercept(model: Any, component: Any) -> Levels:
+def _with_uncentred_intercept(model: Any, component: Any) -> tuple[Any, Levels]:
     """Bambi samples the intercept at the covariates' means, and reports it at zero."""
     import pymc as pm
     import pytensor.tensor as pt
 
     intercept, terms = component.component.intercept_term, component.component.common_terms
     if not (intercept and terms):
-        return {}
+        return model, {}
     name = intercept.alias or intercept.name
     centred, dims = model[name], model.named_vars_to_dims.get(name)
     slopes = [model[term.alias or term.name] for term in terms.values()]
     stacked = pt.concatenate([pt.atleast_Nd(slope, n=centred.ndim + 1) for slope in slopes])
+    means = component.design_matrix_without_intercept.mean(axis=0)
     _rename(model, centred, f"{name}_centered")
-    with model:
-        means = component.design_matrix_without_intercept.mean(axis=0)
-        pm.Deterministic(name, centred - pt.dot(means, stacked), dims=dims)
-    return {name: "population", centred.name: INTERNAL}
+    model = rebuilt(model)
+    pm.Deterministic(name, centred - pt.dot(means, stacked), model=model, dims=dims)
+    return model, {name: "population", centred.name: INTERNAL}
 
 
 def _rename(model: Any, variable: Any, name: str) -> None:
-    old, value = variable.name, model.rvs_to_values[variable]
-    dict.__setitem__(model.named_vars, name, dict.pop(model.named_vars, old))
-    if old in model.named_vars_to_dims:
-        dict.__setitem__(model.named_vars_to_dims, name, dict.pop(model.named_vars_to_dims, old))
-    variable.name = name
+    """The model knows it by its old name until it is `rebuilt`."""
+    value = model.rvs_to_values[variable]
     if value.name:
-        value.name = name + value.name.removeprefix(old)
+        value.name = name + value.name.removeprefix(variable.name)
+    variable.name = name
 
 
 def _levels(model: Any) -> Levels:

@@ -3,8 +3,6 @@
 import threading
 from typing import Any
 
-import numpy as np
-
 from sbcray.backends import pymc_samplers
 from sbcray.backends.bambi_model import is_bambi
 from sbcray.backends.fits import nuts_fit, true_density, true_point
@@ -36,8 +34,8 @@ class PyMC(MCMC):
 
     Args:
         model: It is left as it is; the data that it was built with are placeholders.
-        method: "nutpie", which gives way to "pymc" for discrete parameters; "pymc" for PyMC's own
-            step methods; "advi"; or "smc".
+        method: "nutpie", which gives way to "pymc" for discrete parameters or sparse data;
+            "pymc" for PyMC's own step methods; "advi"; or "smc".
         settings: Those of `MCMC`. The rest go to the method's sampler.
     """
 
@@ -55,7 +53,7 @@ class PyMC(MCMC):
 
     def prepare(self) -> None:
         self.snapshot, self.model = Snapshot(self.model), None
-        if self.method == "nutpie" and self.snapshot.discrete:
+        if self.method == "nutpie" and not self.snapshot.suits_nutpie:
             self.method = "pymc"
         if self.method == "nutpie":
             require("nutpie", extra="pymc")
@@ -86,13 +84,12 @@ class PyMC(MCMC):
         self._slots.forget()
 
     def _compile(self) -> None:
-        model = self.snapshot.open()
-        self._slots = DataSlots(model)
-        self._space = Space(model, compiled=self.method != "nutpie")
+        self._slots = DataSlots(self.snapshot)
+        self._space = Space(self._slots.model, compiled=self.method != "nutpie")
         self._samplers = {}
         self._space.start_from({})
-        self._sampler()
         self._space.density(self._space.start(0))  # so that no fit's time includes a compile
+        self._sampler()
 
     def _sampler(self) -> pymc_samplers.Sampler:
         """New data need no new compile, unless they change the parameters' shapes."""
@@ -104,23 +101,22 @@ class PyMC(MCMC):
     def sample(self, data: Values, budget: Budget, seed: int) -> Fit:
         self._slots.set(data)
         self._space.start_from(self.initial_values(data) or {})
+        self._space.reseed(seed)
         trace = self._sampler()(budget, seed)
         stats, coords = trace.stats, self.snapshot.coords
         if "lp" not in stats:
-            each = np.ndindex(next(iter(trace.points.values())).shape[:2])
-            points = ({name: values[at] for name, values in trace.points.items()} for at in each)
-            lp = np.reshape([self._space.density(point) for point in points], (-1, budget.draws))
-            stats = stats | {"lp": lp}
+            stats = stats | {"lp": self._space.densities(trace.points)}
         draws = self._space.constrained(trace.points)
         if "diverging" in stats:
             return nuts_fit(draws, stats, self.max_treedepth or 10, coords=coords)
         return Fit(draws, sample_stats=stats, independent=self.method == "advi", coords=coords)
 
     def log_density(self, data: Values, truth: Values, fit: Fit) -> tuple[float, Array] | None:
-        if (point := true_point(self.parameters(), truth, fit)) is None:
+        point = true_point(self.parameters(), truth, fit)
+        if point is None or self._space.is_noisy:
             return None
-        space = self._space
-        density = true_density(point, fit, lambda point: space.density(space.unconstrained(point)))
+        self._slots.set(data)
+        density = true_density(point, fit, self._space.density_of_parameters)
         return None if density is None else (density, fit.sample_stats["lp"])
 
 

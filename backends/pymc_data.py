@@ -4,28 +4,45 @@ from typing import Any
 
 import numpy as np
 
-from sbcray.backends.pymc_model import data_read_by, observed_source
+from sbcray.backends.pymc_graph import (
+    data_read_by,
+    dim_lengths,
+    has_dims,
+    is_dense,
+    observed_source,
+    rebuilt,
+)
+from sbcray.backends.pymc_model import Snapshot
 from sbcray.errors import SBCError, quoted
 from sbcray.values import NUMBERS, Values, plain, same_values
 
 
 class DataSlots:
-    """A shared variable for each data item. Changes `model`, which must be a private copy."""
+    """A copy of the model, `model`, with a shared variable for each data item."""
 
-    def __init__(self, model: Any) -> None:
-        self._model = model
-        self._slots = {data.name: data for data in model.data_vars}
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot, model = snapshot, snapshot.open()
+        self._slots = {data.name: data for data in model.data_vars if is_dense(data)}
         self._needed: dict[str, list[str]] = {}
-        for observed in list(model.observed_RVs):
+        swapped = {}
+        for observed in model.observed_RVs:
             source = observed_source(model, observed)
             read = data_read_by(model, [source])
             if not read:
-                self._slots[observed.name] = _make_swappable(model, observed)
+                slot = self._slots[observed.name] = _slot_for(model, observed)
+                resized = _resized(model, observed, slot)
+                swapped[observed] = resized, resized.type.filter_variable(slot)
             elif source in read:
                 self._slots[observed.name] = source
             own_name = [observed.name] if observed.name in self._slots else []
             self._needed[observed.name] = [*own_name, *(data.name for data in read)]
+        for gaps in snapshot.gaps:
+            self._needed[gaps.name] = [gaps.name, *self._needed.pop(gaps.observed)]
+        self.model = rebuilt(model, observed=swapped)
         self._placeholders = {slot: slot.get_value() for slot in self._slots.values()}
+        for length in model.dim_lengths.values():
+            if hasattr(length, "set_value"):
+                self._placeholders[length] = length.get_value()
         self.forget()
 
     def forget(self) -> None:
@@ -35,26 +52,26 @@ class DataSlots:
     def completed(self, data: Values) -> Values:
         """These data and the model's own for the rest, each under one name: its response's."""
         names = {slot: name for name, slot in self._slots.items()}
-        given = {names.get(self._slots.get(name), name): value for name, value in data.items()}
-        return {
-            name: plain(np.asarray(self._placeholders[slot])) for slot, name in names.items()
-        } | given
+        values = {name: plain(np.asarray(self._placeholders[slot])) for slot, name in names.items()}
+        for name, value in self._snapshot.encoded(data).items():
+            values[names.get(self._slots.get(name), name)] = value
+        return self._snapshot.decoded(values)
 
     def set(self, data: Values) -> None:
         """Items that are left out go back to the model's own values, so no fit sees another's."""
+        data = self._snapshot.encoded(data)
         self._check_names(data)
         values = dict(self._placeholders)
-        for name in data.keys() & self._slots.keys():
+        for name, value in data.items():
+            if name not in self._slots:
+                continue
+            slot = self._slots[name]
             observed = any(name in names for names in self._needed.values())
-            values[self._slots[name]] = _converted(name, data[name], self._slots[name], observed)
-        for slot, value in values.items():
-            slot.set_value(value)
-        for name in data.keys() & self._slots.keys():
-            for named in (name, self._slots[name].name):
-                dims = self._model.named_vars_to_dims.get(named, ())
-                for dim, size in zip(dims, np.shape(data[name]), strict=False):
-                    if hasattr(length := self._model.dim_lengths.get(dim), "set_value"):
-                        length.set_value(size)
+            values[slot] = _converted(name, value, slot, observed)
+            values |= dim_lengths(self.model, name, np.shape(value))
+            values |= dim_lengths(self.model, slot.name, np.shape(value))
+        for variable, value in values.items():
+            variable.set_value(value)
 
     def _check_names(self, data: Values) -> None:
         for observed, names in self._needed.items():
@@ -73,35 +90,32 @@ class DataSlots:
                 )
 
 
-def _make_swappable(model: Any, observed: Any) -> Any:
-    """Put a shared variable in place of an observed array, and let the variable take its size.
-
-    ``pm.observe`` would do the first, but it refuses a model with an ``initval``.
-    """
+def _slot_for(model: Any, observed: Any) -> Any:
+    """A shared variable to stand in place of an observed array."""
     import pytensor
+
+    array = np.array(model.rvs_to_values[observed].eval(mode="FAST_COMPILE"))
+    name = f"{observed.name}__data"
+    if has_dims(observed):
+        from pytensor.xtensor.type import xtensor_shared
+
+        return xtensor_shared(array, dims=observed.type.dims, name=name)
+    return pytensor.shared(array, name=name)
+
+
+def _resized(model: Any, observed: Any, slot: Any) -> Any:
+    """The observed variable with the size of whatever `slot` holds, unless others depend on it."""
     from pymc.distributions.shape_utils import change_dist_size
     from pytensor.graph.traversal import ancestors
 
-    array = model.rvs_to_values[observed]
-    slot = pytensor.shared(np.array(array.eval(mode="FAST_COMPILE")), name=f"{observed.name}__data")
-    others = [*model.basic_RVs, *model.deterministics, *model.potentials]
-    stands_alone = observed not in set(
-        ancestors([other for other in others if other is not observed])
-    )
-    batch = observed.ndim - getattr(observed.owner.op, "ndim_supp", observed.ndim)
-    resized = observed
-    if stands_alone and batch:
-        resized = change_dist_size(observed, [slot.shape[axis] for axis in range(batch)])
-        resized.name = observed.name
-    value = resized.type.filter_variable(slot)
-    # PyMC's containers refuse replacement, since it would be unsafe on a user's model.
-    list.__setitem__(model.observed_RVs, model.observed_RVs.index(observed), resized)
-    dict.__setitem__(model.named_vars, observed.name, resized)
-    model.rvs_to_values.pop(observed)
-    model.values_to_rvs.pop(array, None)
-    model.rvs_to_values[resized], model.values_to_rvs[value] = value, resized
-    model.rvs_to_transforms[resized] = model.rvs_to_transforms.pop(observed)
-    return slot
+    named = [*model.basic_RVs, *model.deterministics, *model.potentials]
+    others = [variable for variable in named if variable is not observed]
+    batch_axes = observed.ndim - getattr(observed.owner.op, "ndim_supp", observed.ndim)
+    if has_dims(observed) or not batch_axes or observed in set(ancestors(others)):
+        return observed
+    resized = change_dist_size(observed, [slot.shape[axis] for axis in range(batch_axes)])
+    resized.name = observed.name
+    return resized
 
 
 def _converted(name: str, value: Any, slot: Any, observed: bool) -> Any:
@@ -118,7 +132,8 @@ def _converted(name: str, value: Any, slot: Any, observed: bool) -> Any:
         )
     with np.errstate(invalid="ignore"):
         converted = np.array(array, dtype=slot.dtype, order="C")
-    if converted.dtype.kind != "f" and (wrong := array[converted != array]).size:
+    wrong = array[converted != array]
+    if converted.dtype.kind != "f" and wrong.size:
         raise ValueError(
             f'The data item "{name}" holds {wrong[0]}, but the model\'s is {slot.dtype}.'
         )

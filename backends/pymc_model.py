@@ -2,19 +2,20 @@
 
 import sys
 import textwrap
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
-
+from sbcray.backends import pymc_internals
 from sbcray.backends.bambi_model import built, is_bambi
-from sbcray.errors import SBCError
+from sbcray.backends.bambi_response import Response
+from sbcray.backends.pymc_fingerprint import described
+from sbcray.backends.pymc_graph import is_dense, is_generator, uncompiled
+from sbcray.backends.pymc_missing import find_gaps
+from sbcray.errors import SBCError, quoted
 from sbcray.execution.shipping import pack, unpack
 from sbcray.extras import optional, require
 from sbcray.fingerprint import fingerprint
 from sbcray.interfaces import Coords
-from sbcray.local_code import is_local
+from sbcray.values import Values
 
 LIBRARIES = ("pymc", "pytensor")
 
@@ -33,118 +34,109 @@ def require_model(model: Any) -> Any:
 
 
 class Snapshot:
-    """A pickled model. Whoever needs it opens a copy, so the user's own is never touched."""
+    """A pickled model. Whoever needs it opens a copy, so the user's own is never touched.
+
+    Attributes:
+        suits_nutpie: It has neither discrete parameters nor a sparse matrix as data.
+        gaps: The observed variables with missing entries.
+    """
 
     def __init__(self, given: Any) -> None:
-        model, self.levels = built(given) if is_bambi(given) else (given, {})
-        self.parameters = [variable.name for variable in model.free_RVs]
+        self._response: Response | None = None
+        if is_bambi(given):
+            model, self.levels = built(given)
+            self._response = Response(given, model.observed_RVs[0].name)
+            self.text: str = textwrap.dedent(str(given)).partition("\n------")[0]
+        else:
+            model, self.levels = given, {}
+            self.text = model.str_repr()
         if not model.free_RVs:
             raise SBCError("The PyMC model has no parameters.")
-        self._packed = pack((model, _custom_rules(model)))
-        self.discrete = bool(model.discrete_value_vars)
+        _refuse_minibatches(model)
+        self.parameters = [variable.name for variable in model.free_RVs]
+        self.suits_nutpie = not model.discrete_value_vars and all(map(is_dense, _shared(model)))
         self.coords: Coords = {
             name: [model.coords.get(dim) for dim in dims]
             for name, dims in model.named_vars_to_dims.items()
         }
-        named = [*model.basic_RVs, *model.deterministics, *model.data_vars]
-        starts = [v for v in model.rvs_to_initial_values.values() if hasattr(v, "owner")]
-        fixed_starts = [v for v in model.rvs_to_initial_values.values() if not hasattr(v, "owner")]
         with uncompiled():
-            graph = _graph([model.logp(), *named, *starts])
-        self.fingerprint = fingerprint(
-            graph, [v.name for v in named], fixed_starts, repr(self.coords)
-        )
-        self.text: str = (
-            textwrap.dedent(str(given)).partition("\n------")[0]
-            if is_bambi(given)
-            else model.str_repr()
-        )
+            self.gaps = find_gaps(model)
+        rules = pymc_internals.custom_rules(_custom_kinds(model))
+        starts = [rule["start"] for rule in rules.values()]
+        names = [variable.name for variable in _shared(model)], repr(self.coords)
+        with pymc_internals.wrapped_functions_by_value():
+            self._packed = pack((model, rules))
+            self.fingerprint = fingerprint(described(model), starts, names, self._response)
 
     def open(self) -> Any:
         model, rules = unpack(self._packed)
-        for dispatcher, by_kind in zip(_dispatchers(), rules, strict=True):
-            for kind, rule in by_kind.items():
-                dispatcher.register(kind, rule)
+        pymc_internals.register_rules(rules)
+        _adopt_shared(model)
         return model
 
+    def encoded(self, data: Values) -> Values:
+        """Data as users hold them, with labels or NaN, in the form that the model observes."""
+        data = self._response.encoded(data) if self._response else dict(data)
+        for gaps in self.gaps:
+            if gaps.name in data:
+                data[gaps.observed], _ = gaps.split(data.pop(gaps.name))
+        return data
 
-@contextmanager
-def uncompiled() -> Iterator[None]:
-    """Run graphs in Python: for what is called once a fit, compiling costs more than it saves."""
-    import pytensor
-
-    with pytensor.config.change_flags(mode="FAST_COMPILE", cxx=""):
-        yield
-
-
-def observed_source(model: Any, observed: Any) -> Any:
-    """What was passed as ``observed=``, without the casts that PyMC puts around it."""
-    from pytensor.scalar import Cast
-    from pytensor.tensor.shape import SpecifyShape
-
-    value = model.rvs_to_values[observed]
-    while value.owner and (
-        isinstance(value.owner.op, SpecifyShape)
-        or isinstance(getattr(value.owner.op, "scalar_op", None), Cast)
-    ):
-        value = value.owner.inputs[0]
-    return value
+    def decoded(self, data: Values) -> Values:
+        """The model's own data, in a form that `encoded` reads back the same."""
+        data = self._response.decoded(data) if self._response else dict(data)
+        for gaps in self.gaps:
+            data[gaps.name] = gaps.with_nan(data.pop(gaps.observed))
+        return data
 
 
-def data_read_by(model: Any, outputs: list[Any]) -> list[Any]:
-    """The ``pm.Data`` whose values, and not merely shapes, `outputs` depend on."""
-    from pytensor.graph.traversal import walk
-    from pytensor.tensor.shape import Shape, Shape_i
-
-    def inputs(variable: Any) -> list[Any]:
-        node = variable.owner
-        return node.inputs if node and not isinstance(node.op, Shape | Shape_i) else []
-
-    reached = set(walk(outputs, inputs))
-    return [data for data in model.data_vars if data in reached]
-
-
-def _dispatchers() -> list[Any]:
-    from pymc.distributions.distribution import _support_point
-    from pymc.distributions.shape_utils import _change_dist_size
-    from pymc.logprob.abstract import _logcdf, _logprob
-
-    return [_logprob, _logcdf, _support_point, _change_dist_size]
-
-
-def _custom_rules(model: Any) -> list[dict[type, Any]]:
-    """``pm.CustomDist`` keeps its density in a registry, which a pickle of the model lacks."""
+def is_custom(op: Any) -> bool:
     from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
+
+    return isinstance(op, CustomDistRV | CustomSymbolicDistRV)
+
+
+def _custom_kinds(model: Any) -> list[type]:
     from pytensor.graph.traversal import ancestors
 
     ops = [variable.owner.op for variable in ancestors(model.basic_RVs) if variable.owner]
-    kinds = {type(op) for op in ops if isinstance(op, CustomDistRV | CustomSymbolicDistRV)}
-    return [{kind: dispatcher.dispatch(kind) for kind in kinds} for dispatcher in _dispatchers()]
+    return list(dict.fromkeys(type(op) for op in ops if is_custom(op)))
 
 
-def _graph(outputs: list[Any]) -> list[Any]:
-    """A graph's operations and values, without the ids that differ between processes."""
+def _shared(model: Any) -> list[Any]:
+    """The shared variables that hold data, whether or not they are ``pm.Data``."""
+    from pytensor.compile import SharedVariable
     from pytensor.graph.traversal import ancestors
 
-    variables = list(ancestors(outputs))
-    place = {variable: index for index, variable in enumerate(variables)}
-    described: list[Any] = []
-    for variable in variables:
-        if node := variable.owner:
-            described.append((_operation(node.op), variable.index, [place[i] for i in node.inputs]))
+    outputs = [*model.named_vars.values(), *model.rvs_to_values.values()]
+    shared = [variable for variable in ancestors(outputs) if isinstance(variable, SharedVariable)]
+    return [variable for variable in shared if not is_generator(variable)]
+
+
+def _adopt_shared(model: Any) -> None:
+    """A named ``pytensor.shared`` serves as ``pm.Data``. nutpie needs a name for the others too."""
+    known = {*model.data_vars, *model.dim_lengths.values()}
+    for index, variable in enumerate(_shared(model)):
+        if variable in known:
+            continue
+        if variable.name and variable.name not in {*model.named_vars, *model.coords}:
+            model.register_data_var(variable)
         else:
-            shared = hasattr(variable, "get_value")
-            value = variable.get_value() if shared else getattr(variable, "data", None)
-            value = None if isinstance(value, np.random.Generator) else value
-            described.append(
-                (str(variable.type), np.array(value) if isinstance(value, np.ndarray) else value)
-            )
-    return [described, [place[output] for output in outputs]]
+            variable.name = f"shared__{index}"
 
 
-def _operation(op: Any) -> Any:
-    if hasattr(op, "inner_outputs"):
-        return type(op).__name__, _graph([*op.inner_outputs, *op.inner_inputs])
-    if is_local(type(op).__module__) or type(op).__name__ == "FromFunctionOp":
-        return type(op), vars(op)
-    return str(op), getattr(op, "_random_fn", None)
+def _refuse_minibatches(model: Any) -> None:
+    from pymc.data import MinibatchOp
+    from pytensor.graph.traversal import ancestors
+
+    def is_batched(variable: Any) -> bool:
+        read = ancestors([variable, model.rvs_to_values.get(variable, variable)])
+        return any(each.owner and isinstance(each.owner.op, MinibatchOp) for each in read)
+
+    batched = [name for name, variable in model.named_vars.items() if is_batched(variable)]
+    if batched:
+        raise SBCError(
+            f"{quoted(batched)} reads a pm.Minibatch, which picks other rows each time, so the "
+            "model has no one likelihood to check. Build it with the whole data, as pm.Data, and "
+            "without total_size."
+        )

@@ -6,19 +6,19 @@ what they have as if it were all. So these drive the same kernels directly.
 
 import copy
 import dataclasses
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol
-from unittest import mock
 
 import numpy as np
 import pyarrow as pa
 
+from sbcray.backends import pymc_faults, pymc_internals
 from sbcray.backends.fits import copies_adjacent
 from sbcray.backends.mcmc import MCMC, Budget, library_seed, without_none
-from sbcray.backends.pymc_model import uncompiled
+from sbcray.backends.pymc_graph import function, generators_in, rebuilt, reseed, uncompiled
 from sbcray.backends.pymc_space import Point, Space
-from sbcray.values import Array
+from sbcray.errors import SBCError, quoted
+from sbcray.values import Array, not_finite
 
 _NUTS_STATS = {"diverging": "diverging", "tree_depth": "depth", "energy": "energy"}
 _PRIOR_TRIES = 10_000
@@ -45,13 +45,19 @@ class Nutpie:
         self._space, self._threads = space, settings.threads
         common = {"target_accept": settings.target_accept, "maxdepth": settings.max_treedepth}
         self._options = without_none(common) | settings.options
-        with (
-            # nutpie checks draws against coordinates, which go stale when the data change size.
-            mock.patch.multiple(space.model, named_vars_to_dims={}, _coords={}),
-            uncompiled(),  # for its helpers; the density and gradient still go through Numba
-            _plain_shape_errors(),
-        ):
-            compiled = nutpie.compile_pymc_model(space.model, var_names=[])
+        # nutpie checks draws against coordinates, which go stale when the data change size.
+        model = rebuilt(space.model, dims=False)
+        # Its helpers run in Python; the density and gradient still go through Numba.
+        with uncompiled(), pymc_internals.plain_shape_errors():
+            try:
+                compiled = nutpie.compile_pymc_model(model, var_names=[])
+            except Exception as error:
+                fault = pymc_faults.in_gradient(model, space.start(0))
+                if fault is None:
+                    raise
+                raise SBCError(
+                    f'nutpie needs gradients, but {fault}. Use the method "pymc" or "smc".'
+                ) from error
         self._compiled = dataclasses.replace(
             compiled, initial_point_func=lambda seed: space.flat(space.start(seed))
         )
@@ -60,6 +66,8 @@ class Nutpie:
     def __call__(self, budget: Budget, seed: int) -> Trace:
         import nutpie
 
+        # Compiled code checks no index, and nutpie's errors name no variable.
+        start = self._space.finite_start(np.random.default_rng(seed))
         data = {variable.name: variable.get_value() for variable in self._shared if variable.name}
         running = nutpie.sample(
             self._compiled.with_data(**data),
@@ -78,9 +86,14 @@ class Nutpie:
         except KeyboardInterrupt:
             running.cancel()
             raise
+        except RuntimeError as error:
+            fault = pymc_faults.in_gradient(self._space.model, start)
+            if fault is None:
+                raise
+            raise RuntimeError(f"nutpie could not start, since {fault}.") from error
 
         def column(chains: list[Any], name: str) -> Array:
-            values = [pa.array(chain.column(name))[budget.warmup :] for chain in chains]
+            values = [pa.array(chain.column(name))[-budget.draws :] for chain in chains]
             flat = [v.flatten() if hasattr(v, "flatten") else v for v in values]
             return np.stack([v.to_numpy(zero_copy_only=False) for v in flat])
 
@@ -93,17 +106,6 @@ class Nutpie:
             {name: column(draws, name).reshape(shape) for name, shape in shapes.items()},
             {ours: column(stats, theirs) for ours, theirs in names.items()},
         )
-
-
-def _plain_shape_errors() -> AbstractContextManager[object]:
-    """Numba takes two seconds to compile the wording of an error that nutpie never shows."""
-    from numba.extending import register_jitable
-
-    @register_jitable  # type: ignore[untyped-decorator]
-    def refuse(given: Any, wanted: Any) -> None:
-        raise ValueError("An array was assigned to a slice of another shape.")
-
-    return mock.patch("numba.np.arrayobj.raise_with_shape_context", refuse, create=True)
 
 
 class Steps:
@@ -204,17 +206,22 @@ class SMC:
     """Sequential Monte Carlo. Each chain is a population of `draws` particles."""
 
     def __init__(self, space: Space, settings: MCMC) -> None:
-        from pymc.pytensorf import compile, find_rng_nodes
+        from pymc.initial_point import make_initial_point_expression
         from pymc.smc.kernels import IMH
 
         self._space, options = space, dict(settings.options)
         kernel, model = options.pop("kernel", IMH), space.model
-        # PyMC would put every particle at a parameter's initval, where they would stay.
-        with mock.patch.object(model, "rvs_to_initial_values", dict.fromkeys(model.free_RVs)):
-            self._kernel = kernel(settings.budgets[0].draws, model=model, random_seed=0, **options)
+        self._kernel = kernel(settings.budgets[0].draws, model=model, random_seed=0, **options)
+        prior = make_initial_point_expression(
+            free_rvs=model.free_RVs,
+            rvs_to_transforms=model.rvs_to_transforms,
+            initval_strategies={},  # every particle would start at an initval, and stay there
+            default_strategy="prior",
+            return_transformed=True,
+        )
         with uncompiled():
-            self._prior = compile([], self._kernel._prior_expression, random_seed=0)
-        self._rngs = find_rng_nodes(self._kernel._prior_expression)
+            self._prior = function([], prior)
+        self._rngs = generators_in(prior)
         self._untuned = dict(vars(self._kernel))
 
     def __call__(self, budget: Budget, seed: int) -> Trace:
@@ -224,18 +231,18 @@ class SMC:
         return Trace(self._space.split(np.stack(populations)))
 
     def _population(self, rng: np.random.Generator) -> Array:
-        from pymc.pytensorf import reseed_rngs
-
         kernel = self._kernel
         vars(kernel).update(self._untuned)
-        reseed_rngs(self._rngs, library_seed(rng))
-        prior = zip(*(self._prior_point() for _ in range(kernel.draws)), strict=True)
-        kernel.start, kernel.rng = (
-            dict(zip(self._space.names, map(np.array, prior), strict=True)),
-            rng,
-        )
-        kernel._initialize_kernel()  # its `initialize` would link the compiled functions again
-        kernel.setup_kernel()
+        seed = library_seed(rng)
+        reseed(self._rngs, seed)
+        reseed(kernel.likelihood_logp_func.get_shared(), seed + 1)  # a pm.Simulator's draws
+        points = [self._prior_point() for _ in range(kernel.draws)]
+        self._space.density(points[0])  # the kernel's own errors name no variable
+        population = {name: np.array([p[name] for p in points]) for name in self._space.names}
+        pymc_internals.start_smc(kernel, population, rng)
+        if not np.isfinite(kernel.likelihood_logp).any():
+            fault = pymc_faults.in_density(self._space.model, points[0])
+            raise RuntimeError(f"No particle has a finite likelihood. At the first, {fault}.")
         while kernel.beta < 1:
             kernel.update_beta_and_weights()
             kernel.step()
@@ -243,11 +250,12 @@ class SMC:
         shuffled = particles[rng.permutation(len(particles))]
         return shuffled[copies_adjacent(shuffled)]
 
-    def _prior_point(self) -> list[Array]:
+    def _prior_point(self) -> Point:
         """Redrawn until it is inside the support, which a transform like `ordered` narrows."""
         with np.errstate(all="ignore"):
             for _ in range(_PRIOR_TRIES):
-                point: list[Array] = self._prior()
-                if all(np.isfinite(value).all() for value in point):
+                point = dict(zip(self._space.names, self._prior(), strict=True))
+                outside = not_finite(point)
+                if not outside:
                     return point
-        raise RuntimeError("SMC found no draw from the prior inside the model's support.")
+        raise RuntimeError(f"SMC found no draw from the prior in the support of {quoted(outside)}.")

@@ -49,7 +49,13 @@ class Posterior(Generator):
     def prepare(self) -> None:
         self.backend = prepared(self.backend)
         if isinstance(self.backend, PyMC):
-            self.observed = DataSlots(self.backend.snapshot.open()).completed(self.observed)
+            gaps = [each.name for each in self.backend.snapshot.gaps]
+            if gaps and self.function is None:
+                raise SBCError(
+                    f"The model imputes entries of {quoted(gaps)}, which fixes its size, so "
+                    "Posterior cannot add to it. Build the model with the complete rows."
+                )
+            self.observed = DataSlots(self.backend.snapshot).completed(self.observed)
         self._truths = SampledTruths(self.backend, self.observed, "the observed data")
 
     def fingerprint(self) -> str:
@@ -60,8 +66,7 @@ class Posterior(Generator):
 
     def setup(self) -> None:
         if self.function is None and isinstance(self.backend, PyMC):
-            DataSlots(model := self.backend.snapshot.open()).set(self.observed)
-            self._forward = Forward(model, conditional=True)
+            self._forward = Forward(self.backend.snapshot, conditional=True, data=self.observed)
 
     def simulate(self, rng: np.random.Generator) -> Simulation:
         draw, observed = self._truths.truth(rng), self.observed
@@ -71,7 +76,8 @@ class Posterior(Generator):
             else self._again(draw, rng)
         )
         new = named_values(new, "simulated data", NUMBERS_TEXT_TIMES)
-        if unknown := [name for name in new if name not in observed]:
+        unknown = [name for name in new if name not in observed]
+        if unknown:
             raise SBCError(
                 f"simulate returned {quoted(unknown)}, but the observed data has "
                 f"{quoted(observed)}."

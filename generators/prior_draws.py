@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from sbcray.backends import Stan, pymc_model
-from sbcray.backends.bambi_model import check_design, is_bambi
+from sbcray.backends.bambi_model import fitted_design, is_bambi
 from sbcray.errors import SBCError, quoted
 from sbcray.fingerprint import fingerprint
 from sbcray.generators.priors import Prior
@@ -57,8 +57,7 @@ class PriorDraws(Generator):
             return
         self.prior, self.libraries = pymc_model.require_model(prior), pymc_model.LIBRARIES
         if is_bambi(prior):
-            self.design = prior.data if design is None else design
-            check_design(prior, self.design)
+            self.design = fitted_design(prior, design)
         elif design is not None and simulate is None:
             raise SBCError(
                 "A PyMC model simulates its own design. Another needs a simulate function."
@@ -67,8 +66,10 @@ class PriorDraws(Generator):
             raise SBCError("A PyMC or Bambi model holds its own data, so it takes no `data`.")
 
     def prepare(self) -> None:
-        is_stan = isinstance(self.prior, Stan)
-        self._prior: Prior = StanPrior(self.prior, self.data) if is_stan else PyMCPrior(self.prior)
+        if isinstance(self.prior, Stan):
+            self._prior: Prior = StanPrior(self.prior, self.data)
+        else:
+            self._prior = PyMCPrior(self.prior, needs_likelihood=self.function is None)
         self.prior, self.by_id = None, self._prior.truths is not None
 
     def fingerprint(self) -> str:
@@ -123,6 +124,7 @@ class PriorDraws(Generator):
             column = name.removeprefix("r_").partition("__")[0]
             if name.startswith("r_") and column in self.design:
                 labels = pd.Categorical(self.design[column]).categories
-                if len(labels) in (shape := np.shape(value)):
+                shape = np.shape(value)
+                if len(labels) in shape:
                     coords[name] = [None] * shape.index(len(labels)) + [list(labels)]
         return coords

@@ -53,7 +53,7 @@ class PriorPredictive(Generator):
 
     def setup(self) -> None:
         self._forward = (
-            pymc_forward.Forward(self._snapshot.open())
+            pymc_forward.Forward(self._snapshot)
             if self._snapshot
             else numpyro_forward.Forward(self.model, self.data)
         )

@@ -1,150 +1,145 @@
-"""Forward sampling of a PyMC model, and telling when that is not its prior."""
+"""Forward sampling of a PyMC model."""
 
 from typing import Any
 
 import numpy as np
 
 from sbcray.backends.mcmc import library_seed
-from sbcray.backends.pymc_model import data_read_by, observed_source, uncompiled
+from sbcray.backends.pymc_data import DataSlots
+from sbcray.backends.pymc_graph import (
+    function,
+    generators_in,
+    is_dense,
+    observed_source,
+    reseed,
+    uncompiled,
+)
+from sbcray.backends.pymc_model import Snapshot
 from sbcray.errors import SBCError, quoted
+from sbcray.generators import pymc_exactness
+from sbcray.generators.pymc_deterministics import Deterministics
 from sbcray.values import Values
 
-_TRIAL_DRAWS = 50
-
-
-class NotThePriorError(SBCError):
-    """Forward sampling would draw from something else than the model's prior."""
-
-    def __init__(self, reason: str) -> None:
-        super().__init__(
-            f"Forward sampling is not this model's prior: {reason}. Use PriorDraws, which fits "
-            "the prior by MCMC where it must."
-        )
-
-
-def refuse_improper(model: Any) -> None:
-    import pymc as pm
-
-    flat = (type(pm.Flat.rv_op), type(pm.HalfFlat.rv_op))
-    if names := [v.name for v in model.free_RVs if isinstance(v.owner.op, flat)]:
-        raise SBCError(
-            f"{quoted(names)} has a flat prior, which is improper, so no truth can be drawn from "
-            "it. Give it a proper prior."
-        )
+_MOST_REDRAWS = 10_000
 
 
 class Forward:
-    """Draws parameters, deterministics and observed variables together.
+    """Draws parameters and observed variables together, and computes the deterministics of both.
 
-    If `conditional`, the parameters are given, and only the rest is drawn.
-
-    Attributes:
-        reading_data: The deterministics that depend on the observed variables.
+    Args:
+        conditional: The parameters are given, and only the rest is drawn.
+        data: Values to put in place of the model's own.
+        needs_likelihood: If not, a response that cannot be drawn keeps its placeholder.
     """
 
-    def __init__(self, model: Any, conditional: bool = False) -> None:
-        from pymc.pytensorf import compile, find_rng_nodes
-        from pytensor.graph.traversal import ancestors
-
-        placeholders = _placeholders(model)
-        if not conditional:
-            refuse_improper(model)
-            if model.potentials:
-                names = quoted(potential.name for potential in model.potentials)
-                raise NotThePriorError(f"it ignores the Potential {names}")
-        self._given = list(model.free_RVs) if conditional else []
-        self._truth = [v.name for v in (*model.free_RVs, *model.deterministics)]
-        self.responses = [v.name for v in model.observed_RVs]
-        self._fixed = {d.name: d.get_value() for d in model.data_vars if d not in placeholders}
-        checks = {} if conditional else _support_checks(model)
-        self._checked = list(checks)
-        deterministics = _on_new_data(model, placeholders)
-        self.reading_data = {
-            named.name
-            for named, variable in zip(model.deterministics, deterministics, strict=True)
-            if set(ancestors([variable])) & set(model.observed_RVs)
-        }
-        outputs = [*model.free_RVs, *deterministics, *model.observed_RVs, *checks.values()]
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        *,
+        conditional: bool = False,
+        data: Values | None = None,
+        needs_likelihood: bool = True,
+    ) -> None:
+        self._snapshot = snapshot
+        self.model = model = _opened(snapshot, data)
+        imputed = [model[gaps.imputed] for gaps in snapshot.gaps]
+        self._given = [v for v in model.free_RVs if conditional and v not in imputed]
+        sources = [observed_source(model, observed) for observed in model.observed_RVs]
+        covariates = [each for each in model.data_vars if each not in sources and is_dense(each)]
+        self._covariates = {each.name: each.get_value() for each in covariates}
+        whole = {gaps.observed: gaps.name for gaps in snapshot.gaps}
+        self.responses = [whole.get(each.name, each.name) for each in model.observed_RVs]
+        self.deterministics = Deterministics(model, snapshot.gaps)
         with uncompiled():
-            self._draw = compile(self._given, outputs, random_seed=0, on_unused_input="ignore")
-        self._rngs = find_rng_nodes(outputs)
-        for seed in range(_TRIAL_DRAWS if checks else 0):
-            self.draw(np.random.default_rng(seed))
+            pymc_exactness.require_forward_likelihood(model)
+            if not conditional:
+                pymc_exactness.require_forward_prior(model)
+            self._compile(conditional, needs_likelihood)
+        # This order decides which stream each variable gets, so stored studies depend on it.
+        bounded = [] if conditional else [v for v in model.free_RVs if _is_bounded(model, v)]
+        order = [*model.free_RVs, *model.deterministics, *model.observed_RVs, *bounded]
+        self._rngs = generators_in(order)
+
+    def _compile(self, conditional: bool, needs_likelihood: bool) -> None:
+        model = self.model
+        outputs = {variable.name: variable for variable in model.basic_RVs}
+        for variable in _undrawable(model, self._given):
+            if variable in model.free_RVs:
+                raise pymc_exactness.NotThePriorError(f'PyMC cannot draw "{variable.name}"')
+            if needs_likelihood:
+                raise SBCError(
+                    f'PyMC cannot draw the observed variable "{variable.name}". Give its '
+                    "distribution a `random` function, or use PriorDraws with `simulate`."
+                )
+            outputs[variable.name] = model.rvs_to_values[variable]
+        checked = [] if conditional else model.free_RVs
+        checked = [v for v in checked if pymc_exactness.declares_support(model, v)]
+        inside = {variable.name: _survives_transform(model, variable) for variable in checked}
+        self._names, self._checked = list(outputs), list(inside)
+        self._draw = function(self._given, [*outputs.values(), *inside.values()])
 
     def draw(
         self, rng: np.random.Generator, parameters: Values | None = None
     ) -> tuple[Values, Values]:
-        from pymc.pytensorf import reseed_rngs
+        reseed(self._rngs, library_seed(rng))
+        values = self._draw_inside_support(parameters or {})
+        truth = {variable.name: values[variable.name] for variable in self.model.free_RVs}
+        data = self._covariates | {v.name: values[v.name] for v in self.model.observed_RVs}
+        return truth | self.deterministics(truth, data), self._snapshot.decoded(data)
 
-        reseed_rngs(self._rngs, library_seed(rng))
-        given = [np.asarray((parameters or {})[v.name], v.dtype) for v in self._given]
-        with np.errstate(all="ignore"):
-            values = iter(self._draw(*given))
-        truth, observed, inside = (
-            {name: next(values) for name in names}
-            for names in (self._truth, self.responses, self._checked)
-        )
-        if outside := [name for name in inside if not inside[name]]:
-            raise NotThePriorError(
-                f"it ignores the transform of {quoted(outside)}, such as `ordered`, which rules "
-                "some of its draws out"
-            )
-        return truth, self._fixed | observed
-
-
-def prior_alone(model: Any) -> Any:
-    """`model`, which must be a private copy, without its likelihood."""
-    for variables in (model.observed_RVs, model.deterministics):
-        list.clear(variables)
-    return model
-
-
-def _placeholders(model: Any) -> dict[Any, Any]:
-    """Each ``pm.Data`` that stands for an observed variable, and that variable."""
-    placeholders: dict[Any, Any] = {}
-    for observed in model.observed_RVs:
-        source = observed_source(model, observed)
-        if (read := data_read_by(model, [source])) and source not in read:
-            raise SBCError(
-                f'The model observes "{observed.name}" through a function of '
-                f"{quoted(d.name for d in read)}, which cannot be undone to simulate it. Pass the "
-                "transformed values as pm.Data."
-            )
-        placeholders |= dict.fromkeys(read, observed)
-    read = data_read_by(model, [*model.basic_RVs, *model.potentials])
-    if reused := [data.name for data in read if data in placeholders]:
+    def _draw_inside_support(self, parameters: Values) -> Values:
+        given = [np.asarray(parameters[variable.name], variable.dtype) for variable in self._given]
+        count = len(self._names)
+        for _ in range(_MOST_REDRAWS):
+            with np.errstate(all="ignore"):
+                outputs = self._draw(*given)
+            if all(outputs[count:]):
+                return dict(zip(self._names, outputs[:count], strict=True))
         raise SBCError(
-            f"A distribution's parameters or a Potential read the observed data {quoted(reused)}, "
-            "so the model cannot simulate them. Write a generator of your own."
+            f"In {_MOST_REDRAWS:,} draws, {quoted(self._checked)} never fell inside the range of "
+            "its transform. Make its distribution draw from that range."
         )
-    return placeholders
 
 
-def _on_new_data(model: Any, placeholders: dict[Any, Any]) -> list[Any]:
-    """The deterministics, reading the simulated data where they read a placeholder."""
-    from pytensor.graph.replace import clone_replace
-
-    # Random variables stand for themselves, so that they are neither cloned nor resized.
-    same = {variable: variable.type() for variable in model.basic_RVs}
-    stand_ins = {data: data.type() for data in placeholders}
-    cut = clone_replace(list(model.deterministics), same | stand_ins, rebuild_strict=False)
-    back = {dummy: variable for variable, dummy in same.items()}
-    back |= {
-        stand_ins[data]: observed.astype(data.dtype) for data, observed in placeholders.items()
-    }
-    return list(clone_replace(cut, back, rebuild_strict=False))
+def _opened(snapshot: Snapshot, data: Values | None) -> Any:
+    if data is None:
+        return snapshot.open()
+    slots = DataSlots(snapshot)
+    slots.set(data)
+    return slots.model
 
 
-def _support_checks(model: Any) -> dict[str, Any]:
-    """For each transform that may narrow its variable's support, whether a draw survives it."""
+def _undrawable(model: Any, given: list[Any]) -> list[Any]:
+    """The variables that have a density and no way to draw, such as ``pm.ICAR``."""
+    from pymc.initial_point import make_initial_point_fn
+
+    def lacks_draws(variables: list[Any]) -> bool:
+        try:
+            with np.errstate(all="ignore"):
+                function(given, variables)(*values)
+        except NotImplementedError:
+            return True
+        except Exception:  # that depends on the values, and a simulation will report it
+            return False
+        return False
+
+    start = make_initial_point_fn(model=model, return_transformed=False)(0) if given else {}
+    values = [start[variable.name] for variable in given]
+    drawn = [variable for variable in model.basic_RVs if variable not in given]
+    if not lacks_draws(drawn):
+        return []
+    return [variable for variable in drawn if lacks_draws([variable])]
+
+
+def _is_bounded(model: Any, variable: Any) -> bool:
+    transform = model.rvs_to_transforms[variable]
+    is_interval = transform is not None and transform.name == "interval"
+    return is_interval or pymc_exactness.declares_support(model, variable)
+
+
+def _survives_transform(model: Any, variable: Any) -> Any:
     import pytensor.tensor as pt
-    from pymc.distributions.transforms import Interval, _default_transform
 
-    checks = {}
-    for variable in model.free_RVs:
-        transform, inputs = model.rvs_to_transforms[variable], variable.owner.inputs
-        default = _default_transform(variable.owner.op, variable)
-        if transform and (type(transform) is not type(default) or isinstance(transform, Interval)):
-            returned = transform.backward(transform.forward(variable, *inputs), *inputs)
-            checks[variable.name] = pt.allclose(returned, variable)
-    return checks
+    transform, inputs = model.rvs_to_transforms[variable], variable.owner.inputs
+    returned = transform.backward(transform.forward(variable, *inputs), *inputs)
+    return pt.allclose(returned, variable, atol=1e-6)

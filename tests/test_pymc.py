@@ -124,7 +124,7 @@ def test_a_model_checks_itself_on_ray_with_one_compile_and_is_left_as_it_was():
     model = awkward_model()
     before = PriorPredictive(model), pickle.dumps([d.get_value() for d in model.data_vars])
     expected = prepared(before[0]).fingerprint()
-    results = run(PriorPredictive(model), PyMC(model), 100, workers=1)
+    results = run(PriorPredictive(model), PyMC(model), 200, workers=1)
     assert_right(results)
     assert {"z[ann]", "residual", "log_density"} < set(results.stats["variable"])
     assert list(results.fit(0).data) == ["centres", "y", "counts"]
@@ -337,7 +337,7 @@ def test_posterior_sbc_doubles_the_models_own_data():
     x = np.linspace(-1, 1, 8)
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("slope") * pm.Data("x", x), observed=3 * x)
-    results = run(Posterior(PyMC(model)), PyMC(model), 100)
+    results = run(Posterior(PyMC(model)), PyMC(model), 200)
     assert_right(results)
     data = results.fit(0).data
     assert (data["x"].tolist(), data["y"][:8].tolist()) == ([*x, *x], [*3 * x])

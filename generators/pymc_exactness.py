@@ -1,0 +1,150 @@
+"""Telling from a PyMC model's structure whether drawing from it gives the model that is fitted."""
+
+from typing import Any
+
+import numpy as np
+
+from sbcray.backends.pymc_graph import data_read_by, has_dims, lowered, observed_source, read_by
+from sbcray.backends.pymc_internals import default_transform
+from sbcray.backends.pymc_model import is_custom
+from sbcray.errors import SBCError, quoted
+from sbcray.local_code import is_local
+
+_ELEMENTWISE = ("log", "log_exp_m1", "logodds", "interval")
+
+
+class NotThePriorError(SBCError):
+    """Forward sampling would draw from something else than the model's prior."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(
+            f"Forward sampling is not this model's prior: {reason}. Use PriorDraws, which fits "
+            "the prior by MCMC where it must."
+        )
+
+
+def require_forward_prior(model: Any) -> None:
+    _refuse_improper(model)
+    if model.potentials:
+        names = quoted(potential.name for potential in model.potentials)
+        raise NotThePriorError(f"it ignores the Potential {names}")
+    narrowed = [variable.name for variable in model.free_RVs if _is_narrowed(model, variable)]
+    if narrowed:
+        raise NotThePriorError(
+            f"it ignores the transform of {quoted(narrowed)}, such as `ordered`, which rules "
+            "some of its draws out"
+        )
+
+
+def require_forward_likelihood(model: Any) -> None:
+    from pymc.variational.minibatch_rv import MinibatchRandomVariable
+
+    sources = set()
+    for observed in model.observed_RVs:
+        source = observed_source(model, observed)
+        read = data_read_by(model, [source])
+        if read and source not in read:
+            raise SBCError(
+                f'The model observes "{observed.name}" through a function of '
+                f"{quoted(data.name for data in read)}, which cannot be undone to simulate it. "
+                "Pass the transformed values as pm.Data."
+            )
+        sources.update(read)
+        if isinstance(observed.owner.op, MinibatchRandomVariable):
+            raise _unsimulated(f'total_size scales the likelihood of "{observed.name}"')
+        if model.rvs_to_transforms[observed]:
+            raise _unsimulated(f'The observed variable "{observed.name}" has a transform')
+    reused = sources & read_by([*model.basic_RVs, *model.potentials])
+    reused |= read_by(model.potentials, stop_at=model.free_RVs) & set(model.observed_RVs)
+    if reused:
+        names = quoted(sorted(variable.name for variable in reused))
+        raise _unsimulated(
+            f"A distribution's parameters or a Potential read the observed data {names}"
+        )
+
+
+def _unsimulated(reason: str) -> SBCError:
+    return SBCError(
+        f"{reason}, so the model cannot simulate the data that it fits. Write a generator of your "
+        "own."
+    )
+
+
+def declares_support(model: Any, variable: Any) -> bool:
+    """Whether its transform is all that is known of its support, as for a ``pm.CustomDist``.
+
+    Drawing the whole model again whenever such a variable falls outside gives the exact prior.
+    """
+    import pymc as pm
+
+    transform, op = model.rvs_to_transforms[variable], variable.owner.op
+    if transform is None or transform.name not in (*_ELEMENTWISE, "simplex"):
+        return False
+    if is_custom(op) or is_local(type(op).__module__):
+        return True
+    return isinstance(op, pm.Mixture.rv_type) and default_transform(variable) is None
+
+
+def _refuse_improper(model: Any) -> None:
+    import pymc as pm
+
+    flat = (type(pm.Flat.rv_op), type(pm.HalfFlat.rv_op))
+    improper = []
+    for variable in model.free_RVs:
+        others = set(model.basic_RVs) - {variable}
+        parts = read_by([variable], stop_at=others) - others  # such as a random walk's init_dist
+        ops = [part.owner.op for part in parts if part.owner]
+        if any(isinstance(getattr(op, "core_op", op), flat) for op in ops):
+            improper.append(variable.name)
+    if improper:
+        raise SBCError(
+            f"{quoted(improper)} has a flat prior, which is improper, so no truth can be drawn "
+            "from it. Give it a proper prior."
+        )
+
+
+def _is_narrowed(model: Any, variable: Any) -> bool:
+    """Whether its transform may rule out a part of the distribution's support."""
+    transform = model.rvs_to_transforms[variable]
+    if transform is None or declares_support(model, variable):
+        return False
+    distribution = _distribution(variable)
+    default = default_transform(distribution)
+    if default is None:
+        return True
+    if transform.name in _ELEMENTWISE and default.name in _ELEMENTWISE:
+        return not all(map(_equal, _range(transform, variable), _range(default, distribution)))
+    return bool(transform.name != default.name)
+
+
+def _distribution(variable: Any) -> Any:
+    """The random variable beneath any named axes."""
+    from pytensor.tensor.elemwise import DimShuffle
+
+    if has_dims(variable):
+        [variable] = lowered([variable])
+        while isinstance(variable.owner.op, DimShuffle):
+            variable = variable.owner.inputs[0]
+    return variable
+
+
+def _range(transform: Any, variable: Any) -> list[Any]:
+    """The least and greatest values of an elementwise transform."""
+    import pytensor.tensor as pt
+
+    ends = [pt.constant(-np.inf), pt.constant(np.inf)]
+    if has_dims(variable):
+        from pytensor.xtensor import as_xtensor
+
+        ends = [as_xtensor(end) for end in ends]
+    return lowered([transform.backward(end, *variable.owner.inputs) for end in ends])
+
+
+def _equal(first: Any, second: Any) -> bool:
+    from pytensor.graph.basic import Constant, equal_computations
+    from pytensor.graph.traversal import graph_inputs
+
+    if all(isinstance(each, Constant) for each in graph_inputs([first, second])):
+        with np.errstate(all="ignore"):
+            return bool(np.all(first.eval() == second.eval()))
+    return bool(equal_computations([first], [second]))
