@@ -133,6 +133,11 @@ def _converted(name: str, value: Any, slot: Any, observed: bool) -> Any:
     with np.errstate(invalid="ignore"):
         converted = np.array(array, dtype=slot.dtype, order="C")
     wrong = array[converted != array]
+    if converted.dtype.kind == "i" and (np.abs(wrong) > np.iinfo(converted.dtype).max).any():
+        raise ValueError(
+            f'The data item "{name}" holds {np.abs(wrong).max()}, which is too large for the '
+            f"model's {slot.dtype}. Check whether the prior is wider than you meant."
+        )
     if converted.dtype.kind != "f" and wrong.size:
         raise ValueError(
             f'The data item "{name}" holds {wrong[0]}, but the model\'s is {slot.dtype}.'

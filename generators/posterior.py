@@ -13,6 +13,7 @@ from sbcray.backends.mcmc import MCMC
 from sbcray.backends.pymc_data import DataSlots
 from sbcray.errors import SBCError, quoted
 from sbcray.fingerprint import fingerprint
+from sbcray.generators.pymc_exactness import require_independent_rows
 from sbcray.generators.pymc_forward import Forward
 from sbcray.generators.sampled_truths import SampledTruths
 from sbcray.interfaces import BackendLike, Generator, Remembered, Simulation, as_backend, prepared
@@ -67,14 +68,16 @@ class Posterior(Generator):
     def setup(self) -> None:
         if self.function is None and isinstance(self.backend, PyMC):
             self._forward = Forward(self.backend.snapshot, conditional=True, data=self.observed)
+            doubled = self._appended(self._rows(self.observed))
+            require_independent_rows(self.backend.snapshot, self.observed, doubled)
 
     def simulate(self, rng: np.random.Generator) -> Simulation:
         draw, observed = self._truths.truth(rng), self.observed
-        new = (
-            self.function(copied(draw), copied(observed), rng)
-            if self.function
-            else self._again(draw, rng)
-        )
+        if self.function:
+            new = self.function(copied(draw), copied(observed), rng)
+        else:
+            _, simulated = self._forward.draw(rng, draw)
+            new = self._rows(simulated)
         new = named_values(new, "simulated data", NUMBERS_TEXT_TIMES)
         unknown = [name for name in new if name not in observed]
         if unknown:
@@ -85,13 +88,17 @@ class Posterior(Generator):
         # What is computed from the data would have one value in the truth and another in the fit.
         parameters = self.backend.parameters() if isinstance(self.backend, MCMC) else None
         truth = {name: draw[name] for name in parameters or draw if name in draw}
-        return Simulation(truth, observed | {k: _joined(k, observed[k], v) for k, v in new.items()})
+        return Simulation(truth, self._appended(new))
 
-    def _again(self, draw: Values, rng: np.random.Generator) -> Values:
-        """New responses, with the covariates that have a row for each."""
-        data = self._forward.draw(rng, draw)[1]
-        rows = {np.shape(data[name])[:1] for name in self._forward.responses}
-        return {k: v for k, v in data.items() if k in self.observed and np.shape(v)[:1] in rows}
+    def _rows(self, data: Values) -> Values:
+        """The responses, and the covariates that have a row for each."""
+        lengths = {np.shape(data[name])[:1] for name in self._forward.responses}
+        items = {name: value for name, value in data.items() if name in self.observed}
+        return {name: value for name, value in items.items() if np.shape(value)[:1] in lengths}
+
+    def _appended(self, new: Values) -> Values:
+        grown = {name: _joined(name, self.observed[name], value) for name, value in new.items()}
+        return self.observed | grown
 
 
 def _joined(name: str, observed: Any, new: Any) -> Any:

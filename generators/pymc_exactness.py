@@ -4,11 +4,22 @@ from typing import Any
 
 import numpy as np
 
-from sbcray.backends.pymc_graph import data_read_by, has_dims, lowered, observed_source, read_by
+from sbcray.backends.pymc_data import DataSlots
+from sbcray.backends.pymc_graph import (
+    data_read_by,
+    function,
+    has_dims,
+    lowered,
+    observed_source,
+    read_by,
+    uncompiled,
+)
 from sbcray.backends.pymc_internals import default_transform
-from sbcray.backends.pymc_model import is_custom
+from sbcray.backends.pymc_model import Snapshot, is_custom
+from sbcray.backends.pymc_space import Space
 from sbcray.errors import SBCError, quoted
 from sbcray.local_code import is_local
+from sbcray.values import Values
 
 _ELEMENTWISE = ("log", "log_exp_m1", "logodds", "interval")
 
@@ -61,6 +72,31 @@ def require_forward_likelihood(model: Any) -> None:
         raise _unsimulated(
             f"A distribution's parameters or a Potential read the observed data {names}"
         )
+
+
+def require_independent_rows(snapshot: Snapshot, data: Values, doubled: Values) -> None:
+    """Appending rows must add their likelihood to the density, and change nothing else."""
+    slots = DataSlots(snapshot)
+    model, space = slots.model, Space(slots.model, compiled=False)
+    slots.set(data)
+    space.start_from({})
+    point = space.start(0)
+    with uncompiled(), np.errstate(all="ignore"):
+        likelihood = function(model.value_vars, model.observedlogp)(*point.values())
+    expected = space.density(point) + likelihood
+    if space.is_noisy or not np.isfinite(expected):
+        return
+    slots.set(doubled)
+    try:
+        if np.isclose(space.density(point), expected, rtol=1e-5):
+            return
+        reason = "its rows depend on each other, or its prior or a Potential reads them"
+    except RuntimeError as error:
+        reason = f"its size is fixed. {str(error).rstrip('.')}"
+    raise SBCError(
+        f"Posterior cannot append a second data set to this model's, since {reason}. Make each "
+        "covariate a pm.Data, or give `simulate`."
+    )
 
 
 def _unsimulated(reason: str) -> SBCError:

@@ -15,7 +15,7 @@ from sbcray.backends.pymc_graph import (
     uncompiled,
 )
 from sbcray.backends.pymc_model import Snapshot
-from sbcray.errors import SBCError, quoted
+from sbcray.errors import SBCError, headline, quoted
 from sbcray.generators import pymc_exactness
 from sbcray.generators.pymc_deterministics import Deterministics
 from sbcray.values import Values
@@ -69,7 +69,8 @@ class Forward:
             if needs_likelihood:
                 raise SBCError(
                     f'PyMC cannot draw the observed variable "{variable.name}". Give its '
-                    "distribution a `random` function, or use PriorDraws with `simulate`."
+                    "distribution a `random` function, or "
+                    "give PriorDraws or Posterior a `simulate`."
                 )
             outputs[variable.name] = model.rvs_to_values[variable]
         checked = [] if conditional else model.free_RVs
@@ -81,18 +82,38 @@ class Forward:
     def draw(
         self, rng: np.random.Generator, parameters: Values | None = None
     ) -> tuple[Values, Values]:
-        reseed(self._rngs, library_seed(rng))
-        values = self._draw_inside_support(parameters or {})
+        given = {v: np.asarray((parameters or {})[v.name], v.dtype) for v in self._given}
+        seed = library_seed(rng)
+        reseed(self._rngs, seed)
+        try:
+            values = self._draw_inside_support(given)
+        except SBCError:
+            raise
+        except Exception:
+            self._name_fault(given, seed)
+            raise
         truth = {variable.name: values[variable.name] for variable in self.model.free_RVs}
         data = self._covariates | {v.name: values[v.name] for v in self.model.observed_RVs}
         return truth | self.deterministics(truth, data), self._snapshot.decoded(data)
 
-    def _draw_inside_support(self, parameters: Values) -> Values:
-        given = [np.asarray(parameters[variable.name], variable.dtype) for variable in self._given]
+    def _name_fault(self, given: dict[Any, Any], seed: int) -> None:
+        """Draw each variable alone from the same streams, and raise for the first that fails."""
+        for variable in self.model.basic_RVs:
+            with uncompiled():
+                draw = function(self._given, variable)
+            reseed(self._rngs, seed)
+            error = _error_in(draw, given)
+            if error:
+                raise SBCError(
+                    f'Drawing "{variable.name}" raised {headline(error).splitlines()[0]}. Check '
+                    "that the priors keep its parameters in range."
+                ) from error
+
+    def _draw_inside_support(self, given: dict[Any, Any]) -> Values:
         count = len(self._names)
         for _ in range(_MOST_REDRAWS):
             with np.errstate(all="ignore"):
-                outputs = self._draw(*given)
+                outputs = self._draw(*given.values())
             if all(outputs[count:]):
                 return dict(zip(self._names, outputs[:count], strict=True))
         raise SBCError(
@@ -113,22 +134,25 @@ def _undrawable(model: Any, given: list[Any]) -> list[Any]:
     """The variables that have a density and no way to draw, such as ``pm.ICAR``."""
     from pymc.initial_point import make_initial_point_fn
 
-    def lacks_draws(variables: list[Any]) -> bool:
-        try:
-            with np.errstate(all="ignore"):
-                function(given, variables)(*values)
-        except NotImplementedError:
-            return True
-        except Exception:  # that depends on the values, and a simulation will report it
-            return False
-        return False
-
     start = make_initial_point_fn(model=model, return_transformed=False)(0) if given else {}
-    values = [start[variable.name] for variable in given]
+    values = {variable: start[variable.name] for variable in given}
+
+    def lacks_draws(variables: list[Any]) -> bool:
+        return isinstance(_error_in(function(given, variables), values), NotImplementedError)
+
     drawn = [variable for variable in model.basic_RVs if variable not in given]
     if not lacks_draws(drawn):
         return []
     return [variable for variable in drawn if lacks_draws([variable])]
+
+
+def _error_in(draw: Any, given: dict[Any, Any]) -> Exception | None:
+    try:
+        with np.errstate(all="ignore"):
+            draw(*given.values())
+    except Exception as error:
+        return error
+    return None
 
 
 def _is_bounded(model: Any, variable: Any) -> bool:

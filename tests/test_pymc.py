@@ -168,6 +168,7 @@ def test_data_as_users_hold_them_give_the_same_draws(worker):
     ("data", "error", "message"),
     [
         ({"counts": [1.5, 0]}, ValueError, '"counts" holds 1.5'),
+        ({"counts": [3e9, 0]}, ValueError, "too large for the model's int32. Check .* the prior"),
         ({"y": [0, np.nan]}, ValueError, '"y" is not finite'),
         ({"y": [0, np.inf]}, ValueError, '"y" is not finite'),
         ({"y": np.zeros((2, 2))}, SBCError, r'"y" has shape \(2, 2\)'),

@@ -12,6 +12,7 @@ from benchmarks import toys
 from sbcray import SBCError, Study
 from sbcray.backends import PyMC
 from sbcray.generators import Posterior, PriorDraws, PriorPredictive
+from sbcray.interfaces import prepared
 
 slow = pytest.mark.slow
 pytestmark = pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
@@ -192,3 +193,36 @@ def test_posterior_simulates_from_its_truth_through_a_deterministic_and_a_shared
     drawn = simulations(Posterior(PyMC(model)), 200)
     assert drawn[0].data["x"].tolist() == [*X, *X]
     assert_follows([data["y"][5:] - truth["b"] * X for truth, data in drawn], "norm")
+
+
+def test_a_draw_that_raises_names_its_variable():
+    with pm.Model() as model:
+        pm.Normal("y", observed=X)
+        pm.Poisson("counts", pm.math.exp(pm.Normal("b", 100)), observed=[1, 2])
+    with pytest.raises(SBCError, match='drawing "counts" raised ValueError: lam value too large'):
+        simulations(PriorPredictive(model), 1)
+
+
+def series(b):
+    x = pm.Data("x", X + 1)
+    pm.Normal("y", b * x.cumsum(), observed=X, shape=x.shape)
+
+
+def row_potential(b):
+    pm.Normal("y", b, observed=X)
+    pm.Potential("p", -((pm.Data("x", X) - b) ** 2))
+
+
+@pytest.mark.parametrize(
+    ("likelihood", "message"),
+    [
+        (series, "its rows depend on each other"),
+        (row_potential, "a Potential reads them"),
+        (lambda b: pm.Normal("y", b * X, observed=X), 'its size is fixed.*density of "y"'),
+    ],
+)
+def test_posterior_refuses_a_model_whose_data_cannot_be_doubled(likelihood, message):
+    with pm.Model() as model:
+        likelihood(pm.Normal("b"))
+    with pytest.raises(SBCError, match=message):
+        prepared(Posterior(PyMC(model))).setup()
