@@ -1,4 +1,4 @@
-"""The private parts of PyMC, PyTensor and Numba that sbcray uses, each with its reason.
+"""The private parts of PyMC and PyTensor that sbcray uses, each with its reason.
 
 Each has a test in ``tests/test_pymc_internals.py``, which fails if the library moves it.
 """
@@ -57,14 +57,3 @@ def start_smc(kernel: Any, population: dict[str, Any], rng: Any) -> None:
     kernel.start, kernel.rng = population, rng
     kernel._initialize_kernel()
     kernel.setup_kernel()
-
-
-def plain_shape_errors() -> AbstractContextManager[object]:
-    """Numba takes two seconds to compile the wording of an error that nutpie never shows."""
-    from numba.extending import register_jitable
-
-    @register_jitable  # type: ignore[untyped-decorator]
-    def refuse(given: Any, wanted: Any) -> None:
-        raise ValueError("An array was assigned to a slice of another shape.")
-
-    return mock.patch("numba.np.arrayobj.raise_with_shape_context", refuse, create=True)

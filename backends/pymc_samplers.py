@@ -47,8 +47,7 @@ class Nutpie:
         self._options = without_none(common) | settings.options
         # nutpie checks draws against coordinates, which go stale when the data change size.
         model = rebuilt(space.model, dims=False)
-        # Its helpers run in Python; the density and gradient still go through Numba.
-        with uncompiled(), pymc_internals.plain_shape_errors():
+        with uncompiled():  # for its helpers; the density and gradient still go through Numba
             try:
                 compiled = nutpie.compile_pymc_model(model, var_names=[])
             except Exception as error:

@@ -1,8 +1,6 @@
-"""Each private part of PyMC, PyTensor and Numba that sbcray uses is still there, and needed."""
+"""Each private part of PyMC and PyTensor that sbcray uses is still there, and needed."""
 
-import inspect
 import pickle
-from unittest import mock
 
 import cloudpickle
 import numpy as np
@@ -53,14 +51,3 @@ def test_smc_starts_as_its_public_route_does_but_links_nothing():
     for name, value in vars(theirs).items():
         if isinstance(value, np.ndarray | float | int):
             np.testing.assert_array_equal(getattr(ours, name), value, err_msg=name)
-
-
-def test_numba_still_words_its_shape_errors_where_they_are_replaced():
-    from numba.np import arrayobj
-
-    source = inspect.getsource(arrayobj)
-    assert source.count("raise_with_shape_context") > 1
-    with mock.patch.object(arrayobj, "raise_with_shape_context", None):
-        with pymc_internals.plain_shape_errors(), pytest.raises(ValueError, match="another shape"):
-            arrayobj.raise_with_shape_context((1,), (2,))
-        assert arrayobj.raise_with_shape_context is None
