@@ -99,30 +99,28 @@ def _rename(model: Any, variable: Any, name: str) -> None:
 def _levels(model: Any) -> Levels:
     from pytensor.graph.traversal import ancestors
 
+    def has_groups(variable: Any) -> bool:
+        return any("__factor_dim" in dim for dim in model.named_vars_to_dims.get(variable.name, ()))
+
     variables = [*model.free_RVs, *model.deterministics]
-    by_subject = [
-        variable
-        for variable in variables
-        if any("__factor_dim" in dim for dim in model.named_vars_to_dims.get(variable.name, ()))
-    ]
-    above = set(ancestors(by_subject))
-    levels = {v.name: "sd" if v in above else "population" for v in variables}
-    return levels | {
-        v.name: INTERNAL if v.name.endswith("_offset") else "subject" for v in by_subject
-    }
+    group_effects = list(filter(has_groups, variables))
+    scales = set(ancestors(group_effects))
+    levels = {variable.name: "sd" if variable in scales else "population" for variable in variables}
+    for effect in group_effects:
+        levels[effect.name] = INTERNAL if effect.name.endswith("_offset") else "subject"
+    return levels
 
 
 def _refuse_degenerate(model: Any) -> None:
     import pymc as pm
 
     proper = [v for v in model.free_RVs if "flat" not in getattr(v.owner.op, "name", "")]
+    degenerate = []
     with np.errstate(all="ignore"):
         draws = pm.draw(proper, 10, random_seed=0, mode="FAST_COMPILE")
-        degenerate = [
-            v.name
-            for v, d in zip(proper, draws, strict=True)
-            if "float" in v.dtype and not np.all(d.std(axis=0) > 1e-12)
-        ]
+        for variable, values in zip(proper, draws, strict=True):
+            if "float" in variable.dtype and not np.all(values.std(axis=0) > 1e-12):
+                degenerate.append(variable.name)
     if degenerate:
         raise SBCError(
             f"The prior of {quoted(degenerate)} has no spread. Bambi scales its automatic priors "

@@ -22,11 +22,11 @@ _SAMPLERS: dict[str, type[pymc_samplers.Sampler]] = {
     "advi": pymc_samplers.ADVI,
     "smc": pymc_samplers.SMC,
 }
-_UNUSED = {"nutpie": (), "pymc": (), "advi": CHAINS_ONLY, "smc": ("warmup", *NUTS_ONLY)}
+_UNUSED_SETTINGS = {"nutpie": (), "pymc": (), "advi": CHAINS_ONLY, "smc": ("warmup", *NUTS_ONLY)}
 _LIBRARY_BUDGETS = {"nutpie": Budget(6, 400, 1000), "smc": Budget(2, 0, 2000)}
 
 # The model that was compiled last, for the next run. It holds a fit's data, so threads share none.
-_last = threading.local()
+_last_compiled = threading.local()
 
 
 class PyMC(MCMC):
@@ -46,7 +46,7 @@ class PyMC(MCMC):
 
     def __init__(self, model: Any, method: str = "nutpie", **settings: Any) -> None:
         super().__init__(**settings)
-        self.require_method(method, _UNUSED)
+        self.require_method(method, _UNUSED_SETTINGS)
         self.model, self.method = require_model(model), method
         if method == "smc" and self.inits is not None:
             raise SBCError('The method "smc" starts from the prior, so it takes no inits.')
@@ -77,11 +77,12 @@ class PyMC(MCMC):
 
     def setup(self) -> None:
         key = self.fingerprint(), self.threads
-        if getattr(_last, "key", None) != key:
+        if getattr(_last_compiled, "key", None) != key:
             self._compile()
-            _last.key, _last.compiled = key, (self._slots, self._space, self._samplers)
-        self._slots, self._space, self._samplers = _last.compiled
-        self._slots.forget()
+            _last_compiled.key = key
+            _last_compiled.parts = self._slots, self._space, self._samplers
+        self._slots, self._space, self._samplers = _last_compiled.parts
+        self._slots.start_study()
 
     def _compile(self) -> None:
         self._slots = DataSlots(self.snapshot)

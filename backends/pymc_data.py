@@ -29,7 +29,8 @@ class DataSlots:
             source = observed_source(model, observed)
             read = data_read_by(model, [source])
             if not read:
-                slot = self._slots[observed.name] = _slot_for(model, observed)
+                slot = _slot_for(model, observed)
+                self._slots[observed.name] = slot
                 resized = _resized(model, observed, slot)
                 swapped[observed] = resized, resized.type.filter_variable(slot)
             elif source in read:
@@ -43,10 +44,10 @@ class DataSlots:
         for length in model.dim_lengths.values():
             if hasattr(length, "set_value"):
                 self._placeholders[length] = length.get_value()
-        self.forget()
+        self.start_study()
 
-    def forget(self) -> None:
-        """Start a new study, whose fixed items may be other ones."""
+    def start_study(self) -> None:
+        """Forget the items that had no slot, since another study may fix them at other values."""
         self._unused: Values = {}
 
     def completed(self, data: Values) -> Values:
@@ -76,14 +77,17 @@ class DataSlots:
     def _check_names(self, data: Values) -> None:
         for observed, names in self._needed.items():
             if not data.keys() & names:
+                choices = " or ".join(quoted([name]) for name in names)
                 raise SBCError(
-                    f'The model observes "{observed}", so the data must have '
-                    f"{' or '.join(quoted([name]) for name in names)}, but has {quoted(data)}."
+                    f'The model observes "{observed}", so the data must have {choices}, but has '
+                    f"{quoted(data)}."
                 )
         # A size such as N is there for Stan's sake, and a fixed item may be built into the model.
-        unused = {k: v for k, v in data.items() if k not in self._slots and not isinstance(v, int)}
-        for name, value in unused.items():
-            if not same_values({name: value}, {name: self._unused.setdefault(name, value)}):
+        for name, value in data.items():
+            if name in self._slots or isinstance(value, int):
+                continue
+            first = self._unused.setdefault(name, value)
+            if not same_values({name: value}, {name: first}):
                 raise SBCError(
                     f'The data item "{name}" differs between simulations, but the model has no '
                     f"place for it: it has {quoted(self._slots)}. Make it a pm.Data of that name."

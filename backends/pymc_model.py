@@ -55,10 +55,7 @@ class Snapshot:
         _refuse_minibatches(model)
         self.parameters = [variable.name for variable in model.free_RVs]
         self.suits_nutpie = not model.discrete_value_vars and all(map(is_dense, _shared(model)))
-        self.coords: Coords = {
-            name: [model.coords.get(dim) for dim in dims]
-            for name, dims in model.named_vars_to_dims.items()
-        }
+        self.coords: Coords = {name: _labels(model, name) for name in model.named_vars_to_dims}
         with uncompiled():
             self.gaps = find_gaps(model)
         rules = pymc_internals.custom_rules(_custom_kinds(model))
@@ -88,6 +85,10 @@ class Snapshot:
         for gaps in self.gaps:
             data[gaps.name] = gaps.with_nan(data.pop(gaps.observed))
         return data
+
+
+def _labels(model: Any, name: str) -> list[Any]:
+    return [model.coords.get(dim) for dim in model.named_vars_to_dims[name]]
 
 
 def is_custom(op: Any) -> bool:

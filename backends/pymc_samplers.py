@@ -91,20 +91,22 @@ class Nutpie:
                 raise
             raise RuntimeError(f"nutpie could not start, since {fault}.") from error
 
-        def column(chains: list[Any], name: str) -> Array:
-            values = [pa.array(chain.column(name))[-budget.draws :] for chain in chains]
-            flat = [v.flatten() if hasattr(v, "flatten") else v for v in values]
-            return np.stack([v.to_numpy(zero_copy_only=False) for v in flat])
-
-        shapes = {
-            name: (budget.chains, budget.draws, *self._compiled.shapes[name])
-            for name in self._space.names
-        }
+        points = {}
+        for name in self._space.names:
+            shape = (budget.chains, budget.draws, *self._compiled.shapes[name])
+            points[name] = _column(draws, name, budget).reshape(shape)
         names = _NUTS_STATS | {"lp": "logp"}
-        return Trace(
-            {name: column(draws, name).reshape(shape) for name, shape in shapes.items()},
-            {ours: column(stats, theirs) for ours, theirs in names.items()},
-        )
+        return Trace(points, {ours: _column(stats, name, budget) for ours, name in names.items()})
+
+
+def _column(chains: list[Any], name: str, budget: Budget) -> Array:
+    """One column of nutpie's Arrow tables after the warm-up, with a flat row for each chain."""
+    rows = []
+    for chain in chains:
+        values = pa.array(chain.column(name))[-budget.draws :]
+        flat = values.flatten() if hasattr(values, "flatten") else values
+        rows.append(flat.to_numpy(zero_copy_only=False))
+    return np.stack(rows)
 
 
 class Steps:
@@ -124,41 +126,40 @@ class Steps:
                 space.model, given, assigned, step_kwargs=options, initial_point=space.start(0)
             )
         self._step = pm.CompoundStep(steps) if isinstance(steps, list) else steps
-        self._untuned = copy.deepcopy(self._step.sampling_state)
+        self._initial = copy.deepcopy(self._step.sampling_state)
 
     def __call__(self, budget: Budget, seed: int) -> Trace:
-        chains = [
-            self._chain(budget, rng) for rng in np.random.default_rng(seed).spawn(budget.chains)
-        ]
-        points = {
-            name: np.array([[point[name] for point, _ in chain] for chain in chains])
-            for name in self._space.names
-        }
-        names = _NUTS_STATS if chains[0][0][1] else {}
-        return Trace(
-            points,
-            {
-                ours: np.array([[nuts[theirs] for _, nuts in chain] for chain in chains])
-                for ours, theirs in names.items()
-            },
-        )
+        rngs = np.random.default_rng(seed).spawn(budget.chains)
+        chains = [self._chain(budget, rng) for rng in rngs]
+        points = _stacked([chain.points for chain in chains])
+        return Trace(points, _stacked([chain.stats for chain in chains]))
 
-    def _chain(
-        self, budget: Budget, rng: np.random.Generator
-    ) -> list[tuple[Point, dict[str, Any]]]:
+    def _chain(self, budget: Budget, rng: np.random.Generator) -> Trace:
+        """One chain, with no chain axis."""
         step, point = self._step, self._space.finite_start(rng)
-        kept: list[tuple[Point, dict[str, Any]]] = []
-        step.sampling_state = copy.deepcopy(self._untuned)
+        step.sampling_state = copy.deepcopy(self._initial)
         if hasattr(step, "setup_chain"):  # PyMC 6
             step.setup_chain(rng, budget.warmup, budget.draws)
         else:
             step.set_rng(rng)
-        for index in range(budget.warmup + budget.draws):
-            if index == budget.warmup:
-                step.stop_tuning()
-            point, stats = step.step(point)
-            kept.append((point, next((each for each in stats if "depth" in each), {})))
-        return kept[budget.warmup :]
+        for _ in range(budget.warmup):
+            point, _ = step.step(point)
+        step.stop_tuning()
+        points, stats = [], []
+        for _ in range(budget.draws):
+            point, by_method = step.step(point)
+            nuts = next((each for each in by_method if "depth" in each), None)
+            points.append(point)
+            stats.append({ours: nuts[name] for ours, name in _NUTS_STATS.items()} if nuts else {})
+        return Trace(_stacked(points), _stacked(stats))
+
+
+def _stacked(rows: list[dict[str, Any]]) -> dict[str, Array]:
+    """For each name, its values along a new first axis."""
+    stacked = {}
+    for name in rows[0]:
+        stacked[name] = np.array([row[name] for row in rows])
+    return stacked
 
 
 class ADVI:
@@ -169,7 +170,7 @@ class ADVI:
         from pytensor.graph.traversal import ancestors
 
         self._space, options = space, dict(settings.options)
-        self._steps = options.pop("n", 10_000)
+        self._step_count = options.pop("n", 10_000)
         with space.model:
             inference = pm.ADVI(model=space.model)
             # With score=False, PyMC never advances the random numbers, and the fit is garbage.
@@ -177,28 +178,26 @@ class ADVI:
         self._group = inference.approx.groups[0]
         of_model = set(ancestors([space.model.logp()]))
         own = [variable for variable in self._step.get_shared() if variable not in of_model]
-        self._fresh = {variable: copy.deepcopy(variable.get_value()) for variable in own}
+        self._initial = {variable: copy.deepcopy(variable.get_value()) for variable in own}
 
     def __call__(self, budget: Budget, seed: int) -> Trace:
         rng, params = np.random.default_rng(seed), self._group.params_dict
-        for variable, value in self._fresh.items():  # the optimiser's memory, and its randomness
+        for variable, value in self._initial.items():  # the optimiser's memory, and its randomness
             random = isinstance(value, np.random.Generator)
             variable.set_value(np.random.default_rng(library_seed(rng)) if random else value)
         order = self._group.ordering
         start = self._space.finite_start(rng)
         params["mu"].set_value(np.concatenate([np.ravel(start[name]) for name in order]))
-        for _ in range(self._steps):
+        for _ in range(self._step_count):
             self._step()
         mean, sd = params["mu"].get_value(), np.logaddexp(0, params["rho"].get_value())
         if not np.isfinite(mean + sd).all():
             raise FloatingPointError("ADVI's approximation is not finite.")
         flat = rng.normal(mean, sd, (1, budget.draws, len(mean)))
-        return Trace(
-            {
-                name: flat[..., at].reshape(1, budget.draws, *shape)
-                for name, at, shape, _ in order.values()
-            }
-        )
+        points = {}
+        for name, columns, shape, _ in order.values():
+            points[name] = flat[..., columns].reshape(1, budget.draws, *shape)
+        return Trace(points)
 
 
 class SMC:
@@ -221,24 +220,22 @@ class SMC:
         with uncompiled():
             self._prior = function([], prior)
         self._rngs = generators_in(prior)
-        self._untuned = dict(vars(self._kernel))
+        self._initial = dict(vars(self._kernel))
 
     def __call__(self, budget: Budget, seed: int) -> Trace:
-        populations = [
-            self._population(rng) for rng in np.random.default_rng(seed).spawn(budget.chains)
-        ]
+        rngs = np.random.default_rng(seed).spawn(budget.chains)
+        populations = [self._population(rng) for rng in rngs]
         return Trace(self._space.split(np.stack(populations)))
 
     def _population(self, rng: np.random.Generator) -> Array:
         kernel = self._kernel
-        vars(kernel).update(self._untuned)
+        vars(kernel).update(self._initial)
         seed = library_seed(rng)
         reseed(self._rngs, seed)
         reseed(kernel.likelihood_logp_func.get_shared(), seed + 1)  # a pm.Simulator's draws
         points = [self._prior_point() for _ in range(kernel.draws)]
         self._space.density(points[0])  # the kernel's own errors name no variable
-        population = {name: np.array([p[name] for p in points]) for name in self._space.names}
-        pymc_internals.start_smc(kernel, population, rng)
+        pymc_internals.start_smc(kernel, _stacked(points), rng)
         if not np.isfinite(kernel.likelihood_logp).any():
             fault = pymc_faults.in_density(self._space.model, points[0])
             raise RuntimeError(f"No particle has a finite likelihood. At the first, {fault}.")

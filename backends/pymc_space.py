@@ -15,7 +15,7 @@ Point = dict[str, Array]
 """A value for each of the model's value variables, such as ``sigma_log__``."""
 
 _START_TRIES = 500  # as many as nutpie makes
-_OFF = 1e-3  # far beyond any rounding
+_MOST_MISMATCH = 1e-3  # far beyond any rounding
 
 
 class Space:
@@ -95,7 +95,10 @@ class Space:
         unconstrained, returned = outputs[: len(values)], outputs[len(values) :]
         for value, free, back in zip(values, unconstrained, returned, strict=True):
             # A transform that drops a dimension, as for a simplex, takes any value to a valid one.
-            if free.size < value.size and np.abs(back - value).max() > _OFF * np.abs(value).max():
+            if (
+                free.size < value.size
+                and np.abs(back - value).max() > _MOST_MISMATCH * np.abs(value).max()
+            ):
                 return -np.inf
         return self.density(dict(zip(self.names, unconstrained, strict=True)))
 

@@ -28,20 +28,20 @@ class SampledTruths:
 
     def __init__(self, backend: Backend, data: Values, what: str) -> None:
         self._backend, self._data, self._what = backend, data, what
-        self._ready: Backend | None = None
+        self._compiled: Backend | None = None
         self._truths: list[Values] = []
 
     def reserve(self, n: int, seed: int, remembered: Remembered) -> None:
         self._truths, number = [], 0
         while len(self._truths) < n:
             key = fingerprint(self._backend.fingerprint(), self._data, seed, number)
-            draws = remembered(
-                key, partial(self._thinned, seeded_stream(seed, number, Purpose.TRUTHS))
-            )
-            count = min(len(next(iter(draws.values()))), n - len(self._truths))
-            self._truths += [{k: plain(v[i]) for k, v in draws.items()} for i in range(count)]
+            rng = seeded_stream(seed, number, Purpose.TRUTHS)
+            draws = remembered(key, partial(self._thinned, rng))
+            available = len(next(iter(draws.values())))
+            for index in range(min(available, n - len(self._truths))):
+                self._truths.append({name: plain(values[index]) for name, values in draws.items()})
             number += 1
-        self._ready = None  # compiled, so it would not reach the workers
+        self._compiled = None  # it would not reach the workers
 
     def truth(self, rng: np.random.Generator) -> Values:
         return copied(self._truths[sim_of(rng)])
@@ -49,21 +49,25 @@ class SampledTruths:
     def _thinned(self, rng: np.random.Generator) -> Values:
         for fit in self._fits(rng):
             effective, problem = _effective_draws(fit)
-            if not problem:
-                total = int(np.prod(next(iter(fit.draws.values())).shape[:2]))
-                count = min(effective, total, _MOST_PER_FIT)
-                [kept] = ranks.evenly_spaced(np.array([count]), total)
-                rng.shuffle(kept)  # so that a small study has truths from every chain
-                return {k: v.reshape(total, *v.shape[2:])[kept] for k, v in fit.draws.items()}
+            if problem:
+                continue
+            chains, length = _leading_shape(fit)
+            total = chains * length
+            count = min(effective, total, _MOST_PER_FIT)
+            [kept] = ranks.evenly_spaced(np.array([count]), total)
+            rng.shuffle(kept)  # so that a small study has truths from every chain
+            at = np.divmod(kept, length)
+            return {name: values[at] for name, values in fit.draws.items()}
         raise SBCError(
             f"The fit of {self._what} cannot be trusted to give the truths: {problem}. Check that "
             "every prior is proper, and that hierarchies are non-centred."
         )
 
     def _fits(self, rng: np.random.Generator) -> Iterator[Fit]:
-        if (backend := self._ready) is None:
-            set_up(backend := copy.copy(self._backend), f"the sampler of {self._what}")
-            self._ready = backend
+        if self._compiled is None:
+            self._compiled = copy.copy(self._backend)
+            set_up(self._compiled, f"the sampler of {self._what}")
+        backend = self._compiled
         try:
             if isinstance(backend, MCMC) and backend.automatic and not backend.lengths:
                 for budget in _BUDGETS:
@@ -74,23 +78,29 @@ class SampledTruths:
             raise SBCError(f"Fitting {self._what} raised {headline(error)}") from error
 
 
+def _leading_shape(fit: Fit) -> tuple[int, int]:
+    """The number of chains, and of draws in each."""
+    chains, length = next(iter(fit.draws.values())).shape[:2]
+    return chains, length
+
+
 def _effective_draws(fit: Fit) -> tuple[int, str | None]:
     """How many draws can pass for independent, or why none can."""
-    chains, length = next(iter(fit.draws.values())).shape[:2]
+    chains, length = _leading_shape(fit)
     if fit.independent:
         return chains * length, None
-    stacked = np.concatenate(
-        [v.reshape(chains, length, v[0, 0].size) for v in fit.draws.values()], axis=2
-    )
-    columns = describe(stacked.transpose(2, 0, 1).astype(float))
+    flat = [values.reshape(chains, length, values[0, 0].size) for values in fit.draws.values()]
+    by_scalar = np.concatenate(flat, axis=2).transpose(2, 0, 1)
+    columns = describe(by_scalar.astype(float))
     ess = np.nan_to_num(smaller_ess(columns), nan=chains * length)
     if not convergence.converged(columns):
-        labels = [
-            label for k, v in fit.draws.items() for label in scalars_of(k, v.shape[2:]).labels
-        ]
+        labels: list[str] = []
+        for name, values in fit.draws.items():
+            labels += scalars_of(name, values.shape[2:]).labels
         worst = int(ess.argmin())
         rhat = columns["rhat"][worst]
         return 0, f'"{labels[worst]}" has R-hat {rhat:.2f} and ESS {ess[worst]:.0f}'
-    if (divergences := fit.diagnostics.get("divergences", 0)) > _MOST_DIVERGENT * chains * length:
+    divergences = fit.diagnostics.get("divergences", 0)
+    if divergences > _MOST_DIVERGENT * chains * length:
         return 0, f"it had {divergences} divergences"
     return int(ess.min() / ranks.DRAWS_PER_RANK), None
