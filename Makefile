@@ -6,8 +6,10 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-byteco
 WITH_CMDSTAN := tools/with-cmdstan $(BIN)/python
 PYTEST := $(WITH_CMDSTAN) $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
+OLDEST_RAY := $(shell sed -n 's/.*"ray>=\([0-9.]*\).*/\1/p' pyproject.toml)
+
 .PHONY: demo install test test-slow lint docs build/package package extras images
-.PHONY: bench scorecard false-alarms constraints
+.PHONY: oldest-ray test-oldest-ray bench scorecard false-alarms constraints
 
 demo: $(VENV)/.core
 	$(BIN)/python -m examples.demo
@@ -20,6 +22,11 @@ test: $(VENV)/.dev
 
 test-slow: $(VENV)/.dev
 	$(PYTEST) -m slow $(ARGS)
+
+oldest-ray: .venv-ray/.dev
+
+test-oldest-ray: .venv-ray/.dev
+	.venv-ray/bin/python -m pytest --numprocesses 2 --dist loadfile tests/test_private_ray.py tests/test_cluster.py $(ARGS)
 
 bench: $(VENV)/.dev
 	$(INSTALL) --group bench
@@ -84,4 +91,11 @@ $(VENV)/.core: pyproject.toml constraints.txt | $(BIN)/uv
 
 $(VENV)/.dev: $(VENV)/.core
 	$(INSTALL) --editable ".[arviz,bambi,numpyro,pymc]" --group dev
+	touch $@
+
+.venv-ray/.dev: pyproject.toml constraints.txt | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-ray
+	grep -v '^ray==' constraints.txt > .venv-ray/constraints.txt
+	$(BIN)/uv pip install --quiet --python .venv-ray --compile-bytecode --constraint .venv-ray/constraints.txt \
+		--editable ".[pymc]" "ray[default]==$(OLDEST_RAY)" hypothesis psutil pytest pytest-xdist uv
 	touch $@

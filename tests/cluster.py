@@ -25,6 +25,13 @@ NODE = """
 """
 
 
+def unreported(home):
+    """Variables under which a Ray head neither queries cloud metadata nor posts a usage report."""
+    Path(home).mkdir(exist_ok=True)
+    Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
+    return {"HOME": str(home), "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9"}
+
+
 class Cluster:
     def __init__(self):
         assert subprocess.getoutput("ip -o address show lan").split()[3] == f"{HEAD}/24"
@@ -39,7 +46,7 @@ class Cluster:
             "--num-cpus=0",
             f"--temp-dir=/tmp/ray-{os.getpid()}",
         ]
-        self._start([*ALONE, *self._ray(*head)])
+        self._start([*ALONE, *self._ray(*head)], **unreported(f"/tmp/ray-{os.getpid()}"))
         while subprocess.run(
             [RAY, "health-check", f"--address={ADDRESS}"], capture_output=True
         ).returncode:
@@ -70,8 +77,9 @@ class Cluster:
     def _ray(self, *options):
         return [RAY, "start", "--block", "--object-store-memory=100000000", *options]
 
-    def _start(self, command):
+    def _start(self, command, **variables):
         environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+        environment |= variables
         process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=sys.stderr, text=True, env=environment, cwd="/"
         )

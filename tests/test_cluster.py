@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from tests.cluster import unreported
 from tests.conftest import ROOT, isolated, need
 
 pytestmark = pytest.mark.slow
@@ -121,7 +122,7 @@ def test_a_cluster_with_no_shared_disk_loses_a_node_gains_one_and_changes_no_num
     assert seen["pymc_equal"]
     assert seen["borrowed_ray_lives"]
     assert "(198.51.100." in seen["no_package"]
-    assert "No module named 'private'" in seen["no_package"]
+    assert "has private version none" in seen["no_package"]
     assert "has private version none, but this machine has 1.0" in seen["other_version"]
     assert f"MEANS {seen['first_means']}" in seen["job"]
 
@@ -170,6 +171,8 @@ def test_demand_beyond_the_cluster_is_shown_to_the_autoscaler_and_then_withdrawn
     )
     command = ["sh", "-c", 'ip route delete default && exec "$0" scenario.py', sys.executable]
     scripts.environment["RAY_SCHEDULER_EVENTS"] = "0"  # or the autoscaler may print too
+    scripts.environment["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+    scripts.environment |= unreported(scripts.folder)
     grown, waiting, message = scripts.output(*isolated(*command)).splitlines()
     assert grown == "ALIVE PENDING_CREATION"
     assert waiting == "DEAD DEAD PENDING_CREATION"

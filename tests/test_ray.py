@@ -1,4 +1,4 @@
-"""Real Ray: privacy, signals, and workers that crash or hang."""
+"""Real Ray: signals, and workers that crash or hang."""
 
 import contextlib
 import ctypes
@@ -16,53 +16,7 @@ import pytest
 
 import sbcray
 from benchmarks import toys
-from tests.conftest import gone, isolated, need, run, wait_until
-
-TRACED = """
-    import sys, signal
-    import ray  # first, as a user might: Ray reads its settings when it is imported
-    import sbcray
-    from benchmarks.toys import exact, normal
-
-    if sys.argv[1] == "plain":
-        print(ray._private.services.get_node_ip_address())
-    else:
-        for seed in (1, 2):
-            print(sbcray.Study(normal, exact, seed=seed).run(20).verdict.status)
-            print(ray.get_runtime_context().get_node_id())
-        print(signal.getsignal(signal.SIGTERM) is signal.SIG_DFL)
-        print(ray._raylet.get_authentication_mode() == ray._raylet.AuthenticationMode.TOKEN)
-"""
-
-
-def addresses_used(scripts, mode):
-    need(shutil.which("strace"), "strace")
-    calls = "trace=bind,connect,sendto,sendmsg,sendmmsg"
-    trace = ["strace", "--follow-forks", "--seccomp-bpf", "-e", calls, "-o", "trace"]
-    output = scripts.output(
-        *isolated(*trace, sys.executable, scripts.write("script.py", TRACED), mode)
-    )
-    text = (scripts.folder / "trace").read_text()
-    found = re.findall(r'(\w+)\(\d+, .*?htons\((\d+)\).*?(?:inet_addr\(|AF_INET6, )"([^"]+)"', text)
-    return output.split(), found
-
-
-def is_loopback(address):
-    return address.removeprefix("::ffff:").startswith("127.") or address == "::1"
-
-
-def test_the_local_ray_starts_once_stays_on_loopback_and_contacts_nothing(scripts):
-    output, used = addresses_used(scripts, "sbcray")
-    assert output[1] == output[3]
-    assert output[4:] == ["True", "True"]
-    assert {"bind", "connect"} <= {call for call, _, _ in used}
-    assert [use for use in used if not is_loopback(use[2]) or use[1] == "53"] == []
-
-
-def test_that_trace_would_catch_rays_own_defaults(scripts):
-    output, used = addresses_used(scripts, "plain")
-    assert not is_loopback(output[0])
-    assert any(not is_loopback(address) for _, _, address in used)
+from tests.conftest import gone, run, wait_until
 
 
 def stored_fits(store):

@@ -30,3 +30,4 @@ jobs:
       - run: make install lint docs package extras
       - run: make test
       - run: make test-slow
+      - run: make test-oldest-ray
