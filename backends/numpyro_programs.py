@@ -151,12 +151,13 @@ def plan_for(model: Model, data: Values) -> Plan:
             outcome = tried(names)
         if isinstance(outcome, Plan):
             return outcome
+        error = outcome
     with tracing():
         # NumPy's arrays cannot take a traced index, so one item may have to be traced.
         for required in [[], *([name] for name in names)]:
             if works(required):
                 return Plan([name for name in names if works([*required, name])], True)
-    raise RuntimeError(fault_in(model, data, names, {}) or headline(outcome)) from outcome
+    raise RuntimeError(fault_in(model, data, names, {}) or headline(error)) from error
 
 
 def _has_constants(jaxpr: Any) -> bool:
