@@ -26,7 +26,7 @@ test-slow: $(VENV)/.dev
 oldest-ray: .venv-ray/.dev
 
 test-oldest-ray: .venv-ray/.dev
-	.venv-ray/bin/python -m pytest --numprocesses 2 --dist loadfile tests/test_private_ray.py tests/test_cluster.py $(ARGS)
+	.venv-ray/bin/python -m pytest --numprocesses 2 --dist loadfile tests/execution/on_ray/test_private_ray.py tests/execution/on_ray/test_cluster.py $(ARGS)
 
 bench: $(VENV)/.dev
 	$(INSTALL) --group bench

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from sbcray.backends.rounding import unrounded
 from sbcray.interfaces import Fit
+from sbcray.model import Model, NoDensity
+from sbcray.ranking.near_support import unrounded
 from sbcray.values import Array, Values
 
-Density = Callable[[Values], float | None]
+DensityOf = Callable[[Values], float | None]
 
 
 def nuts_fit(
@@ -40,11 +41,26 @@ def copies_adjacent(draws: Array) -> Array:
     return np.argsort(first[group.ravel()], kind="stable")
 
 
+def log_densities(
+    model: Model, data: Values, truth: Values, fit: Fit, seed: int = 1
+) -> tuple[float, Array] | None:
+    """What `Backend.log_density` returns, for a fit that has ``lp`` among its sample stats."""
+    try:
+        density = model.density(data, seed)
+    except NoDensity:
+        return None
+    point = true_point(density.parameters, truth, fit)
+    at_truth = true_density(point, fit, density.of_point) if point else None
+    return None if at_truth is None else (at_truth, fit.sample_stats["lp"])
+
+
 def true_point(parameters: list[str], truth: Values, fit: Fit) -> Values | None:
     """The truth of these parameters, if it has every one in the fit's shape."""
     point = {}
     for name in parameters:
-        if name not in truth or name not in fit.draws:
+        if name not in fit.draws:  # an array of size 0
+            continue
+        if name not in truth:
             return None
         point[name] = np.asarray(truth[name])
         if point[name].shape != fit.draws[name].shape[2:]:
@@ -52,7 +68,7 @@ def true_point(parameters: list[str], truth: Values, fit: Fit) -> Values | None:
     return point or None
 
 
-def true_density(point: Values, fit: Fit, density: Density) -> float | None:
+def true_density(point: Values, fit: Fit, density: DensityOf) -> float | None:
     """The log density at the true parameters, forgiving their rounding.
 
     Minus infinity, which fails the verdict, needs proof that they are outside the support. Short
@@ -86,7 +102,7 @@ def best_draw(fit: Fit, names: Iterable[str]) -> Values:
     return {name: fit.draws[name][best] for name in names}
 
 
-def _evaluated(density: Density, point: Values) -> float | None:
+def _evaluated(density: DensityOf, point: Values) -> float | None:
     try:
         return density(point)
     except Exception:  # a solver that gives up, say

@@ -2,28 +2,19 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from sbcray.backends.budgets import AUTOMATIC, LIBRARY_DEFAULT, Budget
+from sbcray.backends.fits import log_densities
 from sbcray.errors import SBCError, quoted, whole_number
 from sbcray.interfaces import Backend, Fit
-from sbcray.values import Values, copied, named_values
+from sbcray.values import Array, Values, copied, named_values
 
 Inits = Mapping[str, Any] | Callable[[Values], Mapping[str, Any]]
 
-
-@dataclass(frozen=True)
-class Budget:
-    chains: int
-    warmup: int
-    draws: int
-
-
-# About 200 effective draws give all the power that ranks have, so the first is short. The study
-# moves on to the next while a ranked quantity has not converged.
-AUTOMATIC = Budget(2, 200, 400), Budget(4, 200, 600), Budget(4, 1000, 2000)
 
 NUTS_ONLY = ("target_accept", "max_treedepth")
 CHAINS_ONLY = ("chains", "warmup", *NUTS_ONLY)
@@ -54,7 +45,7 @@ class MCMC(Backend):
         options: Passed on to the library.
     """
 
-    library_budget = Budget(4, 1000, 1000)
+    library_budget = LIBRARY_DEFAULT
     automatic = True
     """False for an approximation, which a longer run would not mend."""
 
@@ -96,10 +87,6 @@ class MCMC(Backend):
     def sample(self, data: Values, budget: Budget, seed: int) -> Fit:
         """One run of the sampler."""
 
-    def parameters(self) -> list[str]:
-        """The names that are sampled, as against computed from those. Empty if unknown."""
-        return []
-
     @property
     def budgets(self) -> tuple[Budget, ...]:
         if self.automatic and not self.lengths:
@@ -115,6 +102,10 @@ class MCMC(Backend):
 
     def refits(self, data: Values, rng: np.random.Generator) -> Iterator[Fit]:
         return (self.sample(data, budget, library_seed(rng)) for budget in self.budgets[1:])
+
+    def log_density(self, data: Values, truth: Values, fit: Fit) -> tuple[float, Array] | None:
+        model = self.as_model()
+        return log_densities(model, data, truth, fit) if model else None
 
     def initial_values(self, data: Values) -> Values | None:
         if self.inits is None:

@@ -14,12 +14,12 @@ from scipy.special import expit
 
 from benchmarks import scorecard, toys
 from benchmarks.zoo.study import rows as zoo
-from sbcray import rounding
-from sbcray.analysis import dependence, ranks
 from sbcray.analysis.health import Health
-from sbcray.analysis.summary import summarise
 from sbcray.analysis.table import RankTable
 from sbcray.analysis.verdict import judge
+from sbcray.ranking import ranks, rounding
+from sbcray.ranking.covariates import COVARIATES
+from sbcray.ranking.stats import summarise
 
 STUDIES = 1000
 NUTS_FITS = 30_000
@@ -100,7 +100,7 @@ def study(kind, rng, n, quantities):
     ends = data[:, [0, -1]] - data.mean(axis=1, keepdims=True)
     covariates = np.column_stack([data.mean(axis=1), data.std(axis=1), data @ position, ends])
     labels, blank = [f"x[{i}]" for i in range(quantities)], np.zeros_like(pit)
-    summaries = [("y", summary) for summary in dependence.SUMMARIES]
+    summaries = [("y", summary) for summary in COVARIATES]
     return RankTable(
         np.arange(n),
         labels,

@@ -159,7 +159,7 @@ def self_checking(name, n):
 def exact(n, store, draws=200):
     """Three quantities with exact posteriors. Gives the driver's peak memory and its CPU time."""
     import sbcray
-    from sbcray.results.view import View
+    from sbcray.views.view import View
 
     def generator(rng):
         mu = rng.normal(size=3)

@@ -14,8 +14,8 @@ import sbcray
 from benchmarks.planted import CASES
 from sbcray.analysis import bands
 from sbcray.analysis.health import Health
-from sbcray.analysis.stopping import Watch
-from sbcray.analysis.verdict import judge, level_each
+from sbcray.analysis.stopping import SequentialTest
+from sbcray.analysis.verdict import alpha_each, judge
 
 SIZES = [5, 7, 10, 12, 15, 20, 25, 30, 40, 50, 70, 100, 140, 200, 300, 450, 700, 1000]
 SHOWN = [20, 50, 200, 1000]
@@ -83,7 +83,7 @@ def stop(table):
     """The median number of simulations after which stop_early ends a study."""
     counts = []
     for study in studies(table, NEVER, STOPPED_STUDIES):
-        (watch := Watch(level_each(1, stop_early=True))).feed(study)
+        (watch := SequentialTest(alpha_each(1, stop_early=True))).feed(study)
         counts.append(np.inf if watch.stop is None else list(study.sims).index(watch.stop) + 1)
     return np.median(counts)
 

@@ -221,7 +221,7 @@ def analysis():
     from arviz_stats.base import array_stats
 
     import sbcray
-    from sbcray.analysis.diagnostics import describe
+    from sbcray.ranking.diagnostics import describe
 
     def with_arviz(draws):
         (
@@ -266,7 +266,9 @@ def derive(label, backend):
 
     def read():
         view = sbcray.load(study.store).view
-        return sum(view.case(origin)[0].fit.draws["mu"].size for origin in view.origins(view.fits))
+        return sum(
+            view.fitted(origin)[0].fit.draws["mu"].size for origin in view.origins(view.fits)
+        )
 
     def function():
         return [toys.normal_log_lik(fit.draws["mu"].ravel(), fit.data["y"]).size for _ in range(n)]

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from sbcray.errors import SBCError, within
-from sbcray.fingerprint import fingerprint
 from sbcray.interfaces import Generator, Simulation, as_simulation
 from sbcray.streams import sim_of
+from sbcray.usercode.fingerprint import fingerprint
 
 
 class Datasets(Generator):

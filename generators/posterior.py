@@ -8,15 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from sbcray.backends import PyMC
-from sbcray.backends.mcmc import MCMC
-from sbcray.backends.pymc_data import DataSlots
 from sbcray.errors import SBCError, quoted
-from sbcray.fingerprint import fingerprint
-from sbcray.generators.pymc_exactness import require_independent_rows
-from sbcray.generators.pymc_forward import Forward
 from sbcray.generators.sampled_truths import SampledTruths
-from sbcray.interfaces import BackendLike, Generator, Remembered, Simulation, as_backend, prepared
+from sbcray.interfaces import BackendLike, Cached, Generator, Simulation, as_backend, prepared
+from sbcray.usercode.fingerprint import fingerprint
 from sbcray.values import NUMBERS_TEXT_TIMES, Values, copied, named_values
 
 
@@ -41,7 +36,8 @@ class Posterior(Generator):
     ) -> None:
         self.backend, self.function = as_backend(backend), simulate
         self.libraries = self.backend.libraries
-        if (observed is None or simulate is None) and not isinstance(self.backend, PyMC):
+        model = self.backend.as_model()
+        if (observed is None or simulate is None) and not (model and model.holds_data):
             raise SBCError("Posterior needs the observed data, and simulate(draw, observed, rng).")
         self.observed = named_values(
             {} if observed is None else observed, "data", NUMBERS_TEXT_TIMES
@@ -49,27 +45,22 @@ class Posterior(Generator):
 
     def prepare(self) -> None:
         self.backend = prepared(self.backend)
-        if isinstance(self.backend, PyMC):
-            gaps = [each.name for each in self.backend.snapshot.gaps]
-            if gaps and self.function is None:
-                raise SBCError(
-                    f"The model imputes entries of {quoted(gaps)}, which fixes its size, so "
-                    "Posterior cannot add to it. Build the model with the complete rows."
-                )
-            self.observed = DataSlots(self.backend.snapshot).completed(self.observed)
+        model = self.backend.as_model()
+        if model:
+            self.observed = model.observed_data(self.observed, to_replicate=self.function is None)
         self._truths = SampledTruths(self.backend, self.observed, "the observed data")
 
     def fingerprint(self) -> str:
         return fingerprint(self.backend.fingerprint(), self.observed, self.function)
 
-    def reserve(self, n: int, seed: int, remembered: Remembered) -> None:
+    def reserve(self, n: int, seed: int, remembered: Cached) -> None:
         self._truths.reserve(n, seed, remembered)
 
     def setup(self) -> None:
-        if self.function is None and isinstance(self.backend, PyMC):
-            self._forward = Forward(self.backend.snapshot, conditional=True, data=self.observed)
-            doubled = self._appended(self._rows(self.observed))
-            require_independent_rows(self.backend.snapshot, self.observed, doubled)
+        model = self.backend.as_model()
+        if model and self.function is None:
+            self._forward = model.forward(self.observed, conditional=True)
+            model.require_independent_rows(self.observed, self._appended(self._rows(self.observed)))
 
     def simulate(self, rng: np.random.Generator) -> Simulation:
         draw, observed = self._truths.truth(rng), self.observed
@@ -86,7 +77,7 @@ class Posterior(Generator):
                 f"{quoted(observed)}."
             )
         # What is computed from the data would have one value in the truth and another in the fit.
-        parameters = self.backend.parameters() if isinstance(self.backend, MCMC) else None
+        parameters = self.backend.sampled_names()
         truth = {name: draw[name] for name in parameters or draw if name in draw}
         return Simulation(truth, self._appended(new))
 

@@ -1,26 +1,25 @@
 """Truths from a model's own prior, and data for a fixed design."""
 
 import copy
-import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from sbcray.backends import Stan, pymc_model
-from sbcray.backends.bambi_model import fitted_design, is_bambi
+from sbcray.backends import backend_of
 from sbcray.errors import SBCError, quoted
-from sbcray.fingerprint import fingerprint
-from sbcray.generators.priors import Prior
-from sbcray.generators.pymc_prior import PyMCPrior
-from sbcray.generators.stan_prior import StanPrior
-from sbcray.interfaces import Coords, Generator, Remembered, Simulation
-from sbcray.levels import Levels
-from sbcray.values import NUMBERS_TEXT_TIMES, Values, copied, named_values
+from sbcray.generators.of_model import OfModel
+from sbcray.generators.sampled_truths import SampledTruths
+from sbcray.interfaces import Cached, Simulation, prepared
+from sbcray.model import Forward, NotThePrior
+from sbcray.usercode.fingerprint import fingerprint
+from sbcray.values import NUMBERS_TEXT_TIMES, Coords, Values, copied, named_values
+
+_TARGET_ACCEPT = 0.95
 
 
-class PriorDraws(Generator):
+class PriorDraws(OfModel):
     """The truth comes from the model's prior, so there is no prior sampler to write.
 
     Where forward sampling is not exact, the prior alone is fitted by MCMC, checked, thinned and
@@ -43,54 +42,44 @@ class PriorDraws(Generator):
         *,
         data: Mapping[str, Any] | None = None,
     ) -> None:
-        self.function, self.design = simulate, design
-        self.prior: Any
-        if isinstance(prior, str | os.PathLike | Stan):
-            self.prior = prior if isinstance(prior, Stan) else Stan(prior)
-            self.libraries = Stan.libraries
-            given = design if data is None else data
-            self.data = named_values(
-                {} if given is None else given, "prior's data", NUMBERS_TEXT_TIMES
-            )
-            if simulate is None:
-                raise SBCError("A Stan prior needs simulate(draw, design, rng), to make the data.")
-            return
-        self.prior, self.libraries = pymc_model.require_model(prior), pymc_model.LIBRARIES
-        if is_bambi(prior):
-            self.design = fitted_design(prior, design)
-        elif design is not None and simulate is None:
-            raise SBCError(
-                "A PyMC model simulates its own design. Another needs a simulate function."
-            )
-        if data is not None:
-            raise SBCError("A PyMC or Bambi model holds its own data, so it takes no `data`.")
+        super().__init__(prior, data)
+        self.function = simulate
+        self.design = self._model.checked_design(design, has_simulate=simulate is not None)
+        if simulate is None and not self._model.simulates:
+            raise SBCError("This prior needs simulate(draw, design, rng), to make the data.")
+        if data is None and design is not None and not self._model.holds_data:
+            self.data = named_values(design, "prior's data", NUMBERS_TEXT_TIMES)
 
     def prepare(self) -> None:
-        if isinstance(self.prior, Stan):
-            self._prior: Prior = StanPrior(self.prior, self.data)
-        else:
-            self._prior = PyMCPrior(self.prior, needs_likelihood=self.function is None)
-        self.prior, self.by_id = None, self._prior.truths is not None
+        super().prepare()
+        self._truths: SampledTruths | None = None
+        try:
+            self._new_forward(conditional=False)
+        except NotThePrior:
+            self._new_forward(conditional=True)  # it may refuse, before the prior is fitted
+            alone = self._model.prior_alone()
+            sampler = copy.copy(self._backend) if alone is None else prepared(backend_of(alone))
+            sampler.target_accept = sampler.target_accept or _TARGET_ACCEPT
+            self._truths = SampledTruths(sampler, self.data, "the prior")
+        self.by_id = self._truths is not None
+
+    def _new_forward(self, conditional: bool) -> Forward:
+        return self._model.forward(
+            self.data, conditional=conditional, needs_likelihood=self.function is None
+        )
 
     def fingerprint(self) -> str:
-        return fingerprint(self._prior.fingerprint, self.function, self.design)
+        return fingerprint(self._backend.fingerprint(), self.data, self.function, self.design)
 
-    def describe(self) -> dict[str, Any]:
-        return {"prior": self._prior.text}
-
-    def levels(self) -> Levels:
-        return self._prior.levels
-
-    def reserve(self, n: int, seed: int, remembered: Remembered) -> None:
-        if self._prior.truths:
-            self._prior.truths.reserve(n, seed, remembered)
+    def reserve(self, n: int, seed: int, remembered: Cached) -> None:
+        if self._truths:
+            self._truths.reserve(n, seed, remembered)
 
     def setup(self) -> None:
-        self._prior = copy.copy(self._prior)
-        self._prior.setup()
+        self._forward = self._new_forward(conditional=self.by_id)
 
     def simulate(self, rng: np.random.Generator) -> Simulation:
-        truth, data = self._prior.draw(rng)
+        truth, data = self._forward.draw(rng, self._truths.truth(rng) if self._truths else None)
         if self.function:
             draw = named_values(truth, "truth")
             try:
@@ -102,12 +91,12 @@ class PriorDraws(Generator):
                     f"{quoted(draw)}, and the design has {columns}."
                 ) from error
             data = self._as_data(returned, data)
-            truth = self._prior.given(truth, data, rng)
-        return Simulation(truth, data, coords={**self._subject_labels(truth), **self._prior.coords})
+            truth = self._forward.given(truth, data, rng)
+        return Simulation(truth, data, coords={**self._subject_labels(truth), **self._model.coords})
 
     def _as_data(self, returned: Any, from_likelihood: Values) -> Values:
         if not hasattr(returned, "columns") and not isinstance(returned, Mapping):
-            responses = self._prior.responses()
+            responses = self._forward.responses
             if len(responses) != 1:
                 raise SBCError(
                     f"simulate must return a dict of data, but returned {returned!r:.80}."

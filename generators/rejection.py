@@ -6,9 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from sbcray.arguments import DataRule
 from sbcray.errors import SBCError, whole_number
-from sbcray.fingerprint import fingerprint
 from sbcray.interfaces import (
     Generator,
     GeneratorLike,
@@ -17,6 +15,8 @@ from sbcray.interfaces import (
     as_simulation,
     prepared,
 )
+from sbcray.usercode.arguments import DataRule
+from sbcray.usercode.fingerprint import fingerprint
 
 
 class Rejection(Generator):
@@ -62,7 +62,7 @@ class Rejection(Generator):
         while attempts < self.most_attempts:
             simulation = as_simulation(self.generator.simulate(rng))
             attempts += simulation.attempts
-            if self._rule(simulation):
+            if self._rule(*simulation):
                 simulation.attempts = attempts
                 return simulation
         raise SBCError(

@@ -6,19 +6,19 @@ from functools import partial
 
 import numpy as np
 
-from sbcray.analysis import convergence, ranks
-from sbcray.analysis.diagnostics import describe, smaller_ess
-from sbcray.backends.mcmc import MCMC, Budget, library_seed
+from sbcray.backends.budgets import FOR_TRUTHS
+from sbcray.backends.mcmc import MCMC, library_seed
 from sbcray.errors import SBCError, headline
+from sbcray.execution.refitting import final_fit, fits_of
 from sbcray.execution.task import set_up
-from sbcray.fingerprint import fingerprint
-from sbcray.interfaces import Backend, Fit, Remembered, as_fit
-from sbcray.quantities import scalars_of
+from sbcray.interfaces import Backend, Cached, Fit
+from sbcray.ranking import convergence, ranks
+from sbcray.ranking.diagnostics import describe, smaller_ess
+from sbcray.ranking.scalars import scalars_of
 from sbcray.streams import Purpose, seeded_stream, sim_of
+from sbcray.usercode.fingerprint import fingerprint
 from sbcray.values import Values, copied, plain
 
-# A flaw in these draws is in every truth, so they get far more than a study's fits do.
-_BUDGETS = Budget(4, 1000, 1000), Budget(4, 2000, 8000)
 _MOST_DIVERGENT = 0.002
 _MOST_PER_FIT = 2000
 
@@ -31,7 +31,7 @@ class SampledTruths:
         self._compiled: Backend | None = None
         self._truths: list[Values] = []
 
-    def reserve(self, n: int, seed: int, remembered: Remembered) -> None:
+    def reserve(self, n: int, seed: int, remembered: Cached) -> None:
         self._truths, number = [], 0
         while len(self._truths) < n:
             key = fingerprint(self._backend.fingerprint(), self._data, seed, number)
@@ -47,21 +47,18 @@ class SampledTruths:
         return copied(self._truths[sim_of(rng)])
 
     def _thinned(self, rng: np.random.Generator) -> Values:
-        for fit in self._fits(rng):
-            effective, problem = _effective_draws(fit)
-            if problem:
-                continue
-            chains, length = _leading_shape(fit)
-            total = chains * length
-            count = min(effective, total, _MOST_PER_FIT)
-            [kept] = ranks.evenly_spaced(np.array([count]), total)
-            rng.shuffle(kept)  # so that a small study has truths from every chain
-            at = np.divmod(kept, length)
-            return {name: values[at] for name, values in fit.draws.items()}
-        raise SBCError(
-            f"The fit of {self._what} cannot be trusted to give the truths: {problem}. Check that "
-            "every prior is proper, and that hierarchies are non-centred."
-        )
+        fit, (effective, problem), _, _ = final_fit(self._fits(rng), _examined)
+        if problem:
+            raise SBCError(
+                f"The fit of {self._what} cannot be trusted to give the truths: {problem}. Check "
+                "that every prior is proper, and that hierarchies are non-centred."
+            )
+        chains, length = _leading_shape(fit)
+        total = chains * length
+        [kept] = ranks.evenly_spaced(np.array([min(effective, total, _MOST_PER_FIT)]), total)
+        rng.shuffle(kept)  # so that a small study has truths from every chain
+        at = np.divmod(kept, length)
+        return {name: values[at] for name, values in fit.draws.items()}
 
     def _fits(self, rng: np.random.Generator) -> Iterator[Fit]:
         if self._compiled is None:
@@ -70,10 +67,10 @@ class SampledTruths:
         backend = self._compiled
         try:
             if isinstance(backend, MCMC) and backend.automatic and not backend.lengths:
-                for budget in _BUDGETS:
+                for budget in FOR_TRUTHS:
                     yield backend.sample(copied(self._data), budget, library_seed(rng))
             else:
-                yield as_fit(backend.fit(copied(self._data), rng))
+                yield from fits_of(backend, self._data, rng)
         except Exception as error:
             raise SBCError(f"Fitting {self._what} raised {headline(error)}") from error
 
@@ -82,6 +79,11 @@ def _leading_shape(fit: Fit) -> tuple[int, int]:
     """The number of chains, and of draws in each."""
     chains, length = next(iter(fit.draws.values())).shape[:2]
     return chains, length
+
+
+def _examined(fit: Fit) -> tuple[tuple[int, str | None], bool]:
+    effective, problem = _effective_draws(fit)
+    return (effective, problem), problem is None
 
 
 def _effective_draws(fit: Fit) -> tuple[int, str | None]:

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from sbcray.backends.mcmc import library_seed
-from sbcray.backends.stan_data import with_empty_arrays
-from sbcray.backends.stan_program import StanProgram, StanSource
-from sbcray.backends.stanli_engine import Engine, raised
+from sbcray.backends.stan.data import with_empty_arrays
+from sbcray.backends.stan.engine import Engine, raised
+from sbcray.backends.stan.program import StanProgram, StanSource
 from sbcray.errors import SBCError, quoted
-from sbcray.execution.output import native_output
-from sbcray.fingerprint import fingerprint
 from sbcray.interfaces import Generator, Simulation
+from sbcray.usercode.fingerprint import fingerprint
+from sbcray.usercode.output import native_output
 from sbcray.values import NUMBERS_TEXT_TIMES, named_values
 
 _MOST_TRIES = 5000

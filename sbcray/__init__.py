@@ -12,20 +12,23 @@ if not _path.isdir(_path.join(_checkout, "sbcray", "backends")):
 if TYPE_CHECKING:
     from sbcray import plot, testing
     from sbcray.analysis.verdict import Verdict
-    from sbcray.derived import vectorized
     from sbcray.errors import SBCError
-    from sbcray.interfaces import Backend, Fit, Generator, Simulation
+    from sbcray.interfaces import Backend, Fit, Generator, Plugin, Simulation
+    from sbcray.ranking.derived import vectorized
     from sbcray.results import Results, combine, load
     from sbcray.study import Study
+    from sbcray.views.stored_fit import StoredFit
 
 __version__ = "0.1.0"
 __all__ = [
     "Backend",
     "Fit",
     "Generator",
+    "Plugin",
     "Results",
     "SBCError",
     "Simulation",
+    "StoredFit",
     "Study",
     "Verdict",
     "combine",
@@ -39,11 +42,12 @@ __all__ = [
 # command line's help needs none of them.
 _HOMES = {
     "analysis.verdict": ["Verdict"],
-    "derived": ["vectorized"],
+    "ranking.derived": ["vectorized"],
     "errors": ["SBCError"],
-    "interfaces": ["Backend", "Fit", "Generator", "Simulation"],
+    "interfaces": ["Backend", "Fit", "Generator", "Plugin", "Simulation"],
     "results": ["Results", "combine", "load"],
     "study": ["Study"],
+    "views.stored_fit": ["StoredFit"],
 }
 
 

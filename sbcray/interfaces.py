@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import KW_ONLY, dataclass, field
 from numbers import Integral, Real
@@ -11,12 +11,14 @@ from typing import Any, TypeVar
 import numpy as np
 
 from sbcray.errors import SBCError
-from sbcray.fingerprint import fingerprint
+from sbcray.model import Model
+from sbcray.usercode.fingerprint import fingerprint
 from sbcray.usercode.libraries import versions
 from sbcray.values import (
     GIB,
     NUMBERS_TEXT_TIMES,
     Array,
+    Coords,
     Values,
     copied,
     named_values,
@@ -24,11 +26,9 @@ from sbcray.values import (
 )
 
 MOST_SIMULATION_BYTES = GIB
+LOG_DENSITY = "log_density"
 
-Coords = Mapping[str, Sequence[Sequence[Any] | None]]
-"""For each name, the labels along each of its axes; None where an axis has none."""
-
-Remembered = Callable[[str, Callable[[], Values]], Values]
+Cached = Callable[[str, Callable[[], Values]], Values]
 """Gives what the store keeps under a key, calling the function for it the first time."""
 
 
@@ -153,7 +153,7 @@ class Plugin:
         return text, versions(sorted(self.libraries))
 
     def levels(self) -> dict[str, str]:
-        """The level of each parameter, if the model has levels. See `sbcray.levels`."""
+        """The level of each parameter, if the model has levels."""
         return {}
 
     def describe(self) -> dict[str, Any]:
@@ -173,7 +173,7 @@ class Generator(Plugin, ABC):
     by_id = False
     """The truth depends on the simulation's id, so drawing again gives the same one."""
 
-    def reserve(self, n: int, seed: int, remembered: Remembered) -> None:
+    def reserve(self, n: int, seed: int, remembered: Cached) -> None:
         """Make what simulations 0..n-1 will need. Runs after `prepare`, in the same process."""
 
     @abstractmethod
@@ -191,6 +191,14 @@ class Backend(Plugin, ABC):
     def label(self) -> str:
         """What results call this backend when the study gives it no name."""
         return type(self).__name__.lower()
+
+    def as_model(self) -> Model | None:
+        """For a backend of a modelling library: the model that it fits."""
+        return None
+
+    def sampled_names(self) -> list[str]:
+        """The names that are sampled, as against computed from those. Empty if unknown."""
+        return []
 
     def head_start(self) -> AbstractContextManager[None]:
         """Entered before a private Ray starts, to begin meanwhile what `setup` will wait for."""

@@ -12,8 +12,7 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from sbcray.analysis.verdict import level_each
-from sbcray.derived import as_derived
+from sbcray.analysis.verdict import alpha_each
 from sbcray.errors import SBCError, logger, whole_number
 from sbcray.execution import staleness
 from sbcray.execution.run import Options, fill
@@ -29,15 +28,16 @@ from sbcray.interfaces import (
     as_generator,
     prepared,
 )
-from sbcray.levels import Choice, as_choice, assign, left_out
-from sbcray.quantities import as_patterns
+from sbcray.ranking.derived import as_derived
+from sbcray.ranking.levels import Choice, as_choice, assign, left_out
+from sbcray.ranking.scalars import as_patterns
 from sbcray.results import Results
-from sbcray.results.view import View
 from sbcray.store.cache import Cache
 from sbcray.store.manifest import Manifest, find_manifest
 from sbcray.store.reader import Reader
 from sbcray.store.writer import writing
 from sbcray.streams import global_state_kept
+from sbcray.views.view import View
 
 _SEEDS = 2**63
 
@@ -146,7 +146,7 @@ class Study:
             if not find_manifest(self.store):
                 staleness.check_set_order(generator, seed)
             ranked = self._ranked(generator, backends, first)
-            level = level_each(len(backends), stop_early=True) if stop_early else None
+            level = alpha_each(len(backends), stop_early=True) if stop_early else None
             try:
                 with writing(self.store, Manifest(seed)) as writer:
                     sets = staleness.fit_sets(generator, backends, ranked, writer.manifest)

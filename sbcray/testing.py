@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from sbcray.analysis.ranking import Case
-from sbcray.execution.shipping import pack, unpack
 from sbcray.execution.task import simulate
 from sbcray.interfaces import (
     BackendLike,
@@ -19,10 +17,12 @@ from sbcray.interfaces import (
     as_generator,
     prepared,
 )
+from sbcray.ranking.fitted import FittedSimulation
 from sbcray.results import Results
 from sbcray.store.batch import check_diagnostics
 from sbcray.streams import Purpose, global_state_kept, seeded_stream
 from sbcray.study import Study
+from sbcray.usercode.shipping import pack, unpack
 from sbcray.values import copied, same_values
 
 _SEED = 0
@@ -75,10 +75,10 @@ def check_backend(backend: BackendLike, generator: GeneratorLike) -> None:
             return copy.deepcopy(as_fit(worker.fit(copied(simulations[sim].data), rng)))
 
         first, _, again, reseeded = fit(0, _SEED), fit(1, _SEED), fit(0, _SEED), fit(0, _SEED + 1)
-        case = Case(0, _SEED, 0, simulations[0], reseeded)
+        fitted = FittedSimulation(0, _SEED, 0, simulations[0], reseeded)
         density = worker.log_density(simulations[0].data, simulations[0].truth, reseeded)
     check_diagnostics(first)
-    stack = case.parameters(case.scalars(None))
+    stack = fitted.parameters(fitted.scalars(None))
     _require(
         same_values(first.draws, again.draws),
         "The same data and rng gave other draws: the backend keeps state, or has randomness of "

@@ -4,7 +4,7 @@ A value is a NumPy array, or a scalar. Fresh and stored simulations both pass
 through `plain`, so a backend cannot tell them apart.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,9 @@ from sbcray.errors import SBCError
 
 Array = NDArray[Any]
 Values = dict[str, Any]
+
+Coords = Mapping[str, Sequence[Sequence[Any] | None]]
+"""For each name, the labels along each of its axes; None where an axis has none."""
 
 GIB = 2**30
 NUMBERS = "biuf"

@@ -52,7 +52,9 @@ def test_the_wheel_holds_only_sbcray_with_its_types():
     need(wheels := list(ROOT.glob("dist/*.whl")), "`make package`")
     names = zipfile.ZipFile(wheels[0]).namelist()
     assert {name.partition("/")[0] for name in names if ".dist-info" not in name} == {"sbcray"}
-    assert {"sbcray/py.typed", "sbcray/report/style.css", "sbcray/backends/stan.py"} < set(names)
+    assert {"sbcray/py.typed", "sbcray/report/style.css", "sbcray/backends/stan/embedded.py"} < set(
+        names
+    )
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])

@@ -1,6 +1,8 @@
 """The package's layers, and what importing it costs."""
 
 import ast
+import graphlib
+import re
 
 import pytest
 
@@ -8,49 +10,84 @@ from tests.conftest import ROOT
 
 # A module imports only from its own layer and those before it.
 LAYERS = [
-    "errors extras values streams local_code fingerprint interfaces quantities arguments derived"
-    " levels usercode rounding",
+    "errors extras values streams model",
+    "usercode",
+    "interfaces",
+    "ranking store",
     "analysis",
-    "store",
-    "execution",
+    "execution views",
+    "plot",
+    "report",
     "results",
     "study",
-    "plot",
-    "report testing",
-    "backends",
+    "testing backends",
     "generators",
     "cli __main__",
 ]
 LAYER = {name: index for index, names in enumerate(LAYERS) for name in names.split()}
-LATE_IMPORT = "results", "sbcray.report.page"  # inside Results.report
-SOURCES = [
-    path
+LIBRARIES = {
+    "ray": "sbcray.execution.on_ray",
+    **dict.fromkeys(["stanli", "cmdstanpy", "lark"], "sbcray.backends.stan"),
+    **dict.fromkeys(["pymc", "pytensor", "nutpie", "bambi"], "sbcray.backends.pymc"),
+    **dict.fromkeys(["numpyro", "jax"], "sbcray.backends.numpyro"),
+    "matplotlib": "sbcray.plot",
+}
+
+
+def module_name(path):
+    parts = path.relative_to(ROOT).with_suffix("").parts
+    return ".".join(["sbcray", *(part for part in parts if part not in ("sbcray", "__init__"))])
+
+
+SOURCES = {
+    module_name(path): path
     for folder in ("sbcray", "backends", "generators")
     for path in sorted((ROOT / folder).rglob("*.py"))
-    if path != ROOT / "sbcray/__init__.py"
-]
+}
+del SOURCES["sbcray"]  # it only lists the public names, and loads each on first use
 
 
-def imports(path):
-    for node in ast.walk(ast.parse(path.read_text())):
+def imports(module):
+    """Every module that it imports, inside functions too."""
+    for node in ast.walk(ast.parse(SOURCES[module].read_text())):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+            for alias in node.names:
+                member = f"{node.module}.{alias.name}"
+                yield member if member in SOURCES else node.module
 
 
-def test_imports_point_one_way():
-    for path in SOURCES:
-        part = next(p for p in path.relative_to(ROOT).with_suffix("").parts if p != "sbcray")
-        for name in imports(path):
-            top, _, rest = name.partition(".")
-            if top == "sbcray" and rest and (part, name) != LATE_IMPORT:
-                assert LAYER[rest.partition(".")[0]] <= LAYER[part], f"{path} imports {name}"
-            assert top != "ray" or part == "execution", f"{path} imports Ray"
-            if part == "analysis":
-                assert top not in ("matplotlib", "pathlib", "os", "pyarrow"), (
-                    f"{path} imports {name}"
-                )
+OURS = {module: set(imports(module)) & SOURCES.keys() for module in SOURCES}
+
+
+def test_imports_point_one_way_and_make_no_circle():
+    parts = {}
+    for module, imported in OURS.items():
+        part = module.split(".")[1]
+        parts.setdefault(part, set()).update({name.split(".")[1] for name in imported} - {part})
+    for part, imported in parts.items():
+        assert not {name for name in imported if LAYER[name] > LAYER[part]}, part
+    for graph in (OURS, parts):
+        graphlib.TopologicalSorter(graph).prepare()
+
+
+def test_each_library_is_known_to_one_folder():
+    for module in SOURCES:
+        for name in imports(module):
+            assert module.startswith(LIBRARIES.get(name.partition(".")[0], "")), (module, name)
+
+
+def test_only_the_stan_simulator_among_generators_knows_a_library():
+    for module, imported in OURS.items():
+        if module.startswith("sbcray.generators.") and "stan_simulator" not in module:
+            assert not [name for name in imported if name.startswith(tuple(LIBRARIES.values()))]
+
+
+def test_the_picture_has_the_layers_in_their_order():
+    picture = (ROOT / "docs/images/architecture.svg").read_text()
+    boxes = re.findall(r'class="layer"[^>]*>([^<]*)<', picture)
+    assert " ".join(boxes).replace(",", "").split() == list(LAYER)[:-1]
 
 
 @pytest.mark.parametrize(

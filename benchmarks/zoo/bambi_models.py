@@ -24,5 +24,13 @@ def cumulative():
     return PriorDraws(model), Bambi(model)
 
 
+def counts_by_condition():
+    design = DESIGN.assign(y=1, condition=np.tile(["low", "middle", "high"], 10))
+    slope = bmb.Prior("Normal", mu=0, sigma=0.4)
+    priors = {"Intercept": NORMAL, "x": slope, "condition": slope}
+    model = bmb.Model("y ~ x + condition", design, "poisson", priors)
+    return PriorPredictive(model), Bambi(model)
+
+
 MODELS = [mixed_logistic, cumulative]
-HELD_OUT = []
+HELD_OUT = [counts_by_condition]

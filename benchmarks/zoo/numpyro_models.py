@@ -6,6 +6,7 @@ import numpyro
 import numpyro.distributions as dist
 from numpyro import sample
 from numpyro.contrib.control_flow import scan
+from numpyro.infer.reparam import LocScaleReparam
 
 from sbcray.backends import NumPyro
 from sbcray.generators import PriorPredictive
@@ -33,5 +34,26 @@ def correlation():
     return PriorPredictive(model, {"y": np.zeros((15, 2))}), NumPyro(model)
 
 
+def categories():
+    def model(y):
+        share = sample("share", dist.Dirichlet(jnp.array([2.0, 1, 3])))
+        numpyro.deterministic("total", share.sum())
+        with numpyro.plate("rows", len(y)):
+            sample("y", dist.Categorical(share), obs=y)
+
+    return PriorPredictive(model, {"y": np.zeros(20, int)}), NumPyro(model)
+
+
+def reparameterised_groups():
+    def centred(group, y):
+        mu, tau = sample("mu", dist.Normal()), sample("tau", dist.Gamma(4, 8))
+        with numpyro.plate("groups", len(np.unique(group))):
+            effect = sample("effect", dist.Normal(mu, tau))
+        sample("y", dist.Normal(effect[group]), obs=y)
+
+    model = numpyro.handlers.reparam(centred, {"effect": LocScaleReparam(0)})
+    return PriorPredictive(model, {"group": np.arange(15) % 5, "y": np.zeros(15)}), NumPyro(model)
+
+
 MODELS = [scanned_series, correlation]
-HELD_OUT = []
+HELD_OUT = [categories, reparameterised_groups]

@@ -42,5 +42,30 @@ def change_point():
     return PriorPredictive(model), PyMC(model)
 
 
+def censored():
+    with pm.Model() as model:
+        latent = pm.Normal.dist(pm.Normal("intercept", 0, 0.5) + pm.Normal("slope") * X, 1)
+        pm.Censored("y", latent, lower=-0.5, upper=None, observed=np.zeros(24))
+    return PriorPredictive(model), PyMC(model)
+
+
+def zero_sum_shares():
+    with pm.Model(coords={"brand": list("abcd")}) as model:
+        utility = pm.ZeroSumNormal("utility", dims="brand")
+        share = pm.Deterministic("share", pm.math.softmax(utility), dims="brand")
+        pm.Deterministic("total", share.sum())
+        pm.Multinomial("y", 40, share, observed=np.full(4, 10))
+    return PriorPredictive(model), PyMC(model)
+
+
+def ordered_mixture():
+    with pm.Model() as model:
+        ordered = pm.distributions.transforms.ordered
+        centre = pm.Normal("centre", [-2, 2], 0.8, transform=ordered, initval=[-2, 2])
+        pm.Deterministic("gap", centre[1] - centre[0])
+        pm.NormalMixture("y", pm.Dirichlet("weight", [5, 5]), centre, 1, observed=np.zeros(24))
+    return PriorDraws(model), PyMC(model)
+
+
 MODELS = [covariance, ordered_logistic, missing_responses, change_point]
-HELD_OUT = []
+HELD_OUT = [censored, zero_sum_shares, ordered_mixture]

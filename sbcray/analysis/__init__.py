@@ -1,1 +1,1 @@
-"""The statistics: arrays and tables in, arrays and tables out. No Ray, files or plots."""
+"""From rows of stats to a verdict. The driver's side."""

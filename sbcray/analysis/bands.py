@@ -9,7 +9,7 @@ from functools import lru_cache
 import numpy as np
 from scipy.special import bdtr, gammaln, xlogy
 
-from sbcray.analysis.ranks import CELLS
+from sbcray.ranking.ranks import CELLS
 from sbcray.values import Array
 
 # Below this gamma, 1 - coverage is lost in rounding.

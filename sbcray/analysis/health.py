@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from sbcray.analysis.convergence import LOWEST_ESS
-from sbcray.errors import counted
+from sbcray.errors import counted, quoted
+from sbcray.ranking.convergence import LOWEST_ESS
 
 FEWEST_FITS = 20
 MOST_LOST = 0.05
@@ -18,6 +18,7 @@ class Health:
     """Counts of fits.
 
     Attributes:
+        with_nan: The quantities that have NaN draws.
         typical_ess: The median ESS over fits, for the quantity where that is lowest.
         dropped: Fits that a filter left out, unless it was meant to leave out the failed ones.
         dropped_failed: How many of those had failed.
@@ -27,6 +28,7 @@ class Health:
     failed: int = 0
     unreliable: int = 0
     divergent: int = 0
+    with_nan: tuple[str, ...] = ()
     typical_ess: float = np.inf
     dropped: int = 0
     dropped_failed: int = 0
@@ -43,6 +45,7 @@ class Health:
             failed=int((fits["status"] != "ok").sum()),
             unreliable=stats["sim"][stats["unreliable"]].nunique(),
             divergent=int((fits["divergences"] > 0).sum()) if "divergences" in fits else 0,
+            with_nan=tuple(stats["name"][stats["nan_draws"] > 0].unique()),
             typical_ess=float(ess.groupby(stats["variable"]).median().min()),
             dropped=dropped,
             dropped_failed=dropped_failed,
@@ -69,10 +72,15 @@ class Health:
                 "reparameterise or raise target_accept."
             )
         if self.unreliable and self._many_lost:
+            cause = (
+                f"draws of {quoted(self.with_nan)} are NaN. See a fit's log for the error behind "
+                "that, or leave the quantity out with `variables`."
+                if self.with_nan
+                else "their chains did not mix. Look at one with plot.pairs, then reparameterise "
+                "or draw more."
+            )
             doubts.append(
-                f"{self.unreliable:,} of {counted(self.fits, 'fit')} cannot be trusted: their "
-                "chains did not mix, or hold NaN. Look at one with plot.pairs, then "
-                "reparameterise or draw more."
+                f"{self.unreliable:,} of {counted(self.fits, 'fit')} cannot be trusted: {cause}"
             )
         elif self.typical_ess < LOWEST_ESS:
             doubts.append(

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from sbcray.analysis.evidence import Evidence, overall
-from sbcray.analysis.ranks import UNUSED
 from sbcray.analysis.table import RankTable
+from sbcray.ranking.ranks import UNUSED
 from sbcray.values import Array
 
 
-class Watch:
+class SequentialTest:
     """The evidence against one backend, fed in id order and in tables of any size.
 
     It follows the quantities and data items of the first simulation: a set that grew along the
@@ -19,11 +19,11 @@ class Watch:
     Attributes:
         log_evidence: The highest so far. One over the evidence is a p-value at any time.
         worst: The quantity with the most evidence at that time.
-        stop: The first simulation at which the evidence reached ``1 / level``, if it has.
+        stop: The first simulation at which the evidence reached ``1 / alpha``, if it has.
     """
 
-    def __init__(self, level: float) -> None:
-        self.level = level
+    def __init__(self, alpha: float) -> None:
+        self.alpha = alpha
         self.log_evidence = 0.0
         self.worst: str | None = None
         self.stop: int | None = None
@@ -45,7 +45,7 @@ class Watch:
             _columns(table.covariates, table.covariate_labels, self._labels, np.nan),
         )
         path = overall(each)
-        reached = np.flatnonzero(path >= -np.log(self.level))
+        reached = np.flatnonzero(path >= -np.log(self.alpha))
         best = reached[0] if len(reached) else path.argmax()
         if path[best] > self.log_evidence:
             self.log_evidence, self.worst = float(path[best]), self._variables[each[best].argmax()]

@@ -6,15 +6,15 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from sbcray.analysis import dependence
-from sbcray.analysis.ranks import CELL_SCORES, CELLS, UNUSED, cells_of
+from sbcray.ranking.covariates import COVARIATES
+from sbcray.ranking.ranks import CELL_SCORES, CELLS, UNUSED, cells_of
 from sbcray.values import Array
 
 # What `RankTable.of` reads.
 RANK_COLUMNS = [
     "sim", "variable", "name", "max_rank", "pit", "truth", "centre", "z_score", "mean", "sd",
 ]  # fmt: skip
-COVARIATE_COLUMNS = ["sim", "name", *dependence.SUMMARIES]
+COVARIATE_COLUMNS = ["sim", "name", *COVARIATES]
 _BY_QUANTITY = "cells", "max_ranks", "tied", "truths", "centres", "z_scores"
 
 
@@ -27,7 +27,7 @@ class RankTable:
         names: The parameter that each is an element of.
         cells: `UNUSED` where a simulation has no rank for that quantity.
         tied: Where every draw equals the truth, so that the rank is pure chance.
-        covariate_labels: The data item and summary of each column of `covariates`.
+        covariate_labels: The data item and the name of each column of `covariates`.
     """
 
     sims: Array
@@ -43,8 +43,8 @@ class RankTable:
     covariate_labels: list[tuple[str, str]]
 
     @classmethod
-    def of(cls, stats: pd.DataFrame, summaries: pd.DataFrame) -> "RankTable":
-        """From one backend's stats, and the summaries of each simulation's data items."""
+    def of(cls, stats: pd.DataFrame, by_item: pd.DataFrame) -> "RankTable":
+        """From one backend's stats, and the covariates of each simulation's data items."""
         row, sims = pd.factorize(stats["sim"], sort=True)
         column, variables = pd.factorize(stats["variable"])
 
@@ -56,13 +56,13 @@ class RankTable:
         names = stats["name"][~stats["variable"].duplicated()]
         cells = np.where(stats["max_rank"] > 0, cells_of(stats["pit"].to_numpy()), UNUSED)
         tied = (stats["sd"] == 0) & (stats["mean"] == stats["truth"])
-        items = sorted(summaries["name"].unique())
-        labels = [(item, summary) for item in items for summary in dependence.SUMMARIES]
-        covariates = np.full((len(sims) + 1, len(items), len(dependence.SUMMARIES)), np.nan)
+        items = sorted(by_item["name"].unique())
+        labels = [(item, name) for item in items for name in COVARIATES]
+        covariates = np.full((len(sims) + 1, len(items), len(COVARIATES)), np.nan)
         # Simulations with no ranks get position -1, the spare last row.
-        at = pd.Index(sims).get_indexer(pd.Index(summaries["sim"]))
-        item = pd.Index(items).get_indexer(pd.Index(summaries["name"]))
-        covariates[at, item] = summaries[list(dependence.SUMMARIES)].to_numpy()
+        at = pd.Index(sims).get_indexer(pd.Index(by_item["sim"]))
+        item = pd.Index(items).get_indexer(pd.Index(by_item["name"]))
+        covariates[at, item] = by_item[list(COVARIATES)].to_numpy()
         return cls(
             np.asarray(sims),
             list(variables),
@@ -111,3 +111,9 @@ class RankTable:
         cells, scores, z = self.cells[:, column], self.scores[:, column], self.z_scores[:, column]
         beyond = np.isin(cells, [0, CELLS - 1]) & np.isfinite(z) & (z / scores > 1)
         return np.asarray(np.where(beyond, z, scores)[cells != UNUSED])
+
+
+def varies(covariates: Array) -> Array:
+    """Which columns take more than one value, NaN aside."""
+    highest = np.fmax.reduce(covariates, axis=0, initial=-np.inf)
+    return np.asarray(highest > np.fmin.reduce(covariates, axis=0, initial=np.inf))

@@ -18,10 +18,6 @@ if TYPE_CHECKING:
     from sbcray.results import Results
 
 EXIT_CODES = {"pass": 0, "fail": 1, "error": 2, "inconclusive": 3}
-PLOTS = (
-    "rank_hist ecdf ecdf_diff coverage coverage_diff recovery contraction dependence pairs "
-    "comparison"
-)
 STAN_BACKENDS = "stan cmdstan pathfinder laplace meanfield fullrank"
 
 # How the library's messages name a setting, and how a command line does.
@@ -62,6 +58,18 @@ class _Command(click.Command):
                 json.dumps({"status": "error", "p_value": None, "findings": [], "error": message})
             )
         sys.exit(EXIT_CODES["error"])
+
+
+class _PlotKind(click.ParamType):  # type: ignore[type-arg]
+    """A choice among the plots, which are imported only for the command that needs them."""
+
+    name = "kind"
+
+    def get_metavar(self, param: click.Parameter, ctx: click.Context) -> str | None:
+        return click.Choice(sbcray.plot.__all__).get_metavar(param, ctx)
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return click.Choice(sbcray.plot.__all__).convert(value, param, ctx)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -150,7 +158,7 @@ def show(store: Path, sim: int, backend: str | None) -> None:
 
 @main.command()
 @_store
-@click.argument("kind", type=click.Choice(PLOTS.split()), metavar="KIND")
+@click.argument("kind", type=_PlotKind())
 @_output
 @click.option(
     "--variable", "variables", multiple=True, help="Only this name or pattern. Repeatable."
@@ -167,11 +175,7 @@ def plot(
     sim: int | None,
     backend: str | None,
 ) -> None:
-    """Save a plot, in the format of the file's ending.
-
-    KIND is rank_hist, ecdf, ecdf_diff, coverage, coverage_diff, recovery, contraction, dependence,
-    pairs or comparison.
-    """
+    """Save a plot, in the format of the file's ending."""
     results, draw = sbcray.load(store), getattr(sbcray.plot, kind)
     if kind in ("pairs", "comparison"):
         results = results.select(variables or None, backend=backend)

@@ -3,7 +3,7 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sbcray.analysis.stopping import Watch
+from sbcray.analysis.stopping import SequentialTest
 from sbcray.analysis.table import COVARIATE_COLUMNS, RANK_COLUMNS, RankTable
 from sbcray.errors import SBCError, error_kind
 from sbcray.store.batch import Batch
@@ -45,11 +45,11 @@ class FirstErrors:
 
 
 class EarlyStop:
-    """Feeds fits to a `Watch` in id order, whatever order they finish in."""
+    """Feeds fits to a `SequentialTest` in id order, whatever order they finish in."""
 
-    def __init__(self, level: float, summaries: pa.Table) -> None:
-        self.watch = Watch(level)
-        self._summaries, self._stats = [summaries], list[pa.Table]()
+    def __init__(self, alpha: float, covariates: pa.Table) -> None:
+        self.test = SequentialTest(alpha)
+        self._covariates, self._stats = [covariates], list[pa.Table]()
         self._finished: set[int] = set()
         self._next = 0
 
@@ -57,17 +57,17 @@ class EarlyStop:
         self._finished.update(sims)
         self._stats.append(stats)
         if simulations is not None:
-            self._summaries.append(simulations.select(self._summaries[0].column_names))
+            self._covariates.append(simulations.select(self._covariates[0].column_names))
         if self._next not in self._finished:
             return
         while self._next in self._finished:
             self._finished.remove(self._next)
             self._next += 1
         stats, self._stats = self._split(self._stats)
-        summaries, self._summaries = self._split(self._summaries)
-        data = summaries.filter(pc.equal(summaries["role"], "data")).select(COVARIATE_COLUMNS)
+        covariates, self._covariates = self._split(self._covariates)
+        data = covariates.filter(pc.equal(covariates["role"], "data")).select(COVARIATE_COLUMNS)
         frames = (rows.to_pandas(use_threads=False) for rows in (stats.select(RANK_COLUMNS), data))
-        self.watch.feed(RankTable.of(*frames))
+        self.test.feed(RankTable.of(*frames))
 
     def _split(self, tables: list[pa.Table]) -> tuple[pa.Table, list[pa.Table]]:
         """The rows that are due, and the rest. Masks cost less per call than expressions."""

@@ -30,8 +30,8 @@ class Progress:
             else None,
         )
 
-    def show_evidence(self, log_evidence: float, level: float) -> None:
-        self._evidence = f", evidence {math.exp(min(log_evidence, 99)):.3g} of {1 / level:.0f}"
+    def show_evidence(self, log_evidence: float, alpha: float) -> None:
+        self._evidence = f", evidence {math.exp(min(log_evidence, 99)):.3g} of {1 / alpha:.0f}"
 
     def update(self, fits: int, failed: int) -> None:
         self._failed += failed

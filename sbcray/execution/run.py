@@ -41,30 +41,30 @@ class Options:
             )
 
 
-def fill(job: Job, n: int, writer: Writer, options: Options, stop_level: float | None) -> int:
+def fill(job: Job, n: int, writer: Writer, options: Options, stop_alpha: float | None) -> int:
     """Fit what is missing of simulations 0..n-1. Returns n, or fewer after an early stop."""
     reader = Reader(writer.folder)
-    fits, stats, summaries = reader.tables()
+    fits, stats, covariates = reader.tables()
     ours = (pc.field("set") == job.fit_set) & (pc.field("sim") < n)
     fits = fits.select(["set", "sim", "status"]).filter(ours)
     status = dict(zip(fits["sim"].to_pylist(), fits["status"].to_pylist(), strict=True))
     failed = {sim for sim in status if status[sim] != "ok"}
     retried = failed if options.retry_failed else set()
     untried = [sim for sim in range(n) if sim not in status]
-    stored = set(pc.unique(summaries["sim"]).to_pylist())
+    stored = set(pc.unique(covariates["sim"]).to_pylist())
     backlog = Backlog(
         [*untried, *retried],
         lambda sim: reader.simulation(sim) if sim in stored else None,
-        may_stop=bool(stop_level),
+        may_stop=bool(stop_alpha),
     )
 
-    early = EarlyStop(stop_level, summaries) if stop_level else None
+    early = EarlyStop(stop_alpha, covariates) if stop_alpha else None
     if early:
         done = [sim for sim in status if sim not in retried]
         early.add(done, stats.filter(ours))
-    del fits, stats, summaries
+    del fits, stats, covariates
 
-    if backlog and not (early and early.watch.stop is not None):
+    if backlog and not (early and early.test.stop is not None):
         writer.replacing = bool(retried)
         # One finished fit in the store shows that the set-up works.
         first_errors = FirstErrors(job.name, [] if len(failed) < len(status) else untried, n)
@@ -79,15 +79,15 @@ def fill(job: Job, n: int, writer: Writer, options: Options, stop_level: float |
                     writer.add(batch)
                     if early:
                         early.add(batch.fits["sim"].to_pylist(), batch.stats, batch.simulations)
-                        progress.show_evidence(early.watch.log_evidence, early.watch.level)
+                        progress.show_evidence(early.test.log_evidence, early.test.alpha)
                 count = len(outcome.batch.fits)
                 progress.update(count, count - outcome.batch.fits["error"].null_count)
                 if outcome.error:
                     raise outcome.error
-                if early and early.watch.stop is not None:
+                if early and early.test.stop is not None:
                     break
         writer.flush()
-    return early.watch.stop + 1 if early and early.watch.stop is not None else n
+    return early.test.stop + 1 if early and early.test.stop is not None else n
 
 
 def _outcomes(
@@ -95,6 +95,6 @@ def _outcomes(
 ) -> Generator[Outcome | None, None, None]:
     if options.workers == 0:
         return run_inline(job, backlog)
-    from sbcray.execution.pool import run_on_ray  # Ray takes a while to import
+    from sbcray.execution.on_ray.pool import run_on_ray  # Ray takes a while to import
 
     return run_on_ray(job, backlog, options.workers, options.address, options.timeout)

@@ -11,9 +11,9 @@ import tempfile
 from pathlib import Path
 
 from sbcray.errors import SBCError
-from sbcray.execution.shipping import pack, unpack
 from sbcray.execution.task import set_up, simulate
 from sbcray.interfaces import Generator, Simulation
+from sbcray.usercode.shipping import pack, unpack
 
 _HASH_SEEDS = "1", "2", "3", "4"
 _PROGRAM = f"import sys, {__name__} as here; here._draw(*sys.argv[1:])"

@@ -12,21 +12,21 @@ from typing import Any
 
 import pyarrow.compute as pc
 
-from sbcray.analysis.ranking import RANKING_VERSION
-from sbcray.derived import Derived
 from sbcray.errors import SBCError, logger, quoted
 from sbcray.execution.set_order import under_other_hash_seeds
 from sbcray.execution.task import Job, simulate
-from sbcray.fingerprint import fingerprint, reach
 from sbcray.interfaces import Backend, Generator, Plugin, Simulation
-from sbcray.levels import Levels
-from sbcray.local_code import is_local, is_ours
+from sbcray.ranking.derived import Derived
+from sbcray.ranking.fitted import RANKING_VERSION
+from sbcray.ranking.levels import Levels
 from sbcray.store.manifest import FitSet, Manifest
 from sbcray.store.reader import Reader
 from sbcray.store.writer import Writer
 from sbcray.usercode import settings
 from sbcray.usercode.bytecode import reads
+from sbcray.usercode.fingerprint import fingerprint, reach
 from sbcray.usercode.libraries import versions
+from sbcray.usercode.local_code import is_local, is_ours
 from sbcray.values import same_values
 
 # A change to one simulation in ten escapes this many with a chance of 3 in 100,000.

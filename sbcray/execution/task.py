@@ -3,24 +3,34 @@
 import time
 import traceback
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from sbcray.analysis import chains, convergence
-from sbcray.analysis.ranking import Case, Rows, Stack, rows_of
-from sbcray.derived import Derived
 from sbcray.errors import SBCError, headline, quoted, within
-from sbcray.execution.output import recorded_output, shortened
-from sbcray.interfaces import Backend, Fit, Generator, Plugin, Simulation, as_fit, as_simulation
-from sbcray.quantities import LOG_DENSITY, Patterns, Scalars, chosen, unmatched
+from sbcray.execution.refitting import Final, final_fit, fits_of
+from sbcray.interfaces import (
+    LOG_DENSITY,
+    Backend,
+    Fit,
+    Generator,
+    Plugin,
+    Simulation,
+    as_simulation,
+)
+from sbcray.ranking import convergence
+from sbcray.ranking.covariates import covariates_of
+from sbcray.ranking.derived import Derived
+from sbcray.ranking.fitted import FittedSimulation, Rows, ScalarDraws, columns_of, rows_of
+from sbcray.ranking.scalars import Patterns, Scalars, chosen, unmatched
 from sbcray.store.batch import Batch, BatchBuilder, check_diagnostics, fits_table, stats_table
 from sbcray.streams import Purpose, seeded_stream
+from sbcray.usercode.output import recorded_output, shortened
 from sbcray.values import GIB, Array, Values, copied, not_finite
 
 BATCH_BYTES = 8 * 2**20
 MOST_KEPT_BYTES = GIB
 MOST_RANKED_BYTES = 4 * GIB
+_WIDE_PRIOR = "\nA value that large usually comes from a prior that is too wide. Narrow the prior."
 
 
 @dataclass(frozen=True)
@@ -73,7 +83,7 @@ class Job:
         """No task starts after `seconds`, so that one slow fit holds back no others."""
         started, builder, error = time.perf_counter(), BatchBuilder(self.fit_set), None
         fits: list[dict[str, Any]] = []
-        stats: list[Stack | Rows] = []
+        stats: list[ScalarDraws | Rows] = []
         for task in tasks:
             try:
                 simulation = task.simulation or simulate(self.generator, self.seed, task.sim)
@@ -83,37 +93,38 @@ class Job:
                 error = fatal
                 break
             if task.simulation is None:
-                builder.add_simulation(task.sim, simulation)
+                builder.add_simulation(task.sim, simulation, covariates_of(simulation.data))
             fits.append({"sim": task.sim, "seed": self.seed, "stream": task.sim} | row)
             stats += rows
             if time.perf_counter() - started > seconds or builder.size > BATCH_BYTES:
                 break
         # The log densities are summarised last and together, which shares NumPy's overhead.
-        stats.sort(key=lambda part: isinstance(part, Stack))
-        batch = builder.batch(stats_table(rows_of(stats)), fits_table(fits))
+        stats.sort(key=lambda part: isinstance(part, ScalarDraws))
+        batch = builder.batch(stats_table(columns_of(rows_of(stats))), fits_table(fits))
         slowest = max((row.get("seconds", 0) for row in fits), default=0)
         return Outcome(batch, time.perf_counter() - started, slowest, error)
 
     def _fit(
         self, task: Task, simulation: Simulation, builder: BatchBuilder
-    ) -> tuple[dict[str, Any], list[Stack | Rows]]:
+    ) -> tuple[dict[str, Any], list[ScalarDraws | Rows]]:
         if task.failure:
             return {"status": task.failure[0], "error": task.failure[1]}, []
         with recorded_output() as output:
             started = time.perf_counter()
             try:
-                case, parameters, refits, notice = self._converged_fit(task.sim, simulation)
+                fit, parameters, refits, notice = self._converged_fit(task.sim, simulation)
             except SBCError:
                 raise
             except (Exception, SystemExit) as error:
                 row: dict[str, Any] = {"status": "error", "error": _failure(error, simulation.data)}
                 log = shortened("".join([output.text(), *getattr(error, "__notes__", ())]))
                 return row | {"seconds": time.perf_counter() - started, "log": log}, []
-        seconds, fit = time.perf_counter() - started, case.fit
+        seconds = time.perf_counter() - started
 
-        density = self._log_density(case)
-        rows: list[Stack | Rows] = [parameters, *rows_of(map(case.derived, self.derived))]
-        rows += [case.log_density(*density)] if density else []
+        fitted = FittedSimulation(task.sim, self.seed, task.sim, simulation, fit)
+        density = self._log_density(fitted)
+        rows: list[ScalarDraws | Rows] = [parameters, *rows_of(map(fitted.derived, self.derived))]
+        rows += [fitted.log_density(*density)] if density else []
         _check_labels(rows)
         if self.keep_draws:
             builder.add_draws(task.sim, fit, (s.name for s in parameters.scalars), density)
@@ -121,28 +132,22 @@ class Job:
         log = "\n".join(filter(None, [notice, shortened(output.text() + fit.log)]))
         return row | {"log": log} | convergence.worst(parameters.columns) | fit.diagnostics, rows
 
-    def _converged_fit(self, sim: int, simulation: Simulation) -> tuple[Case, Rows, int, str]:
-        """Fit, and fit again for longer while that is needed and the backend offers to."""
-        for refits, fit in enumerate(self._fits(sim, simulation.data)):  # noqa: B007
+    def _converged_fit(self, sim: int, simulation: Simulation) -> Final[Rows]:
+        def examine(fit: Fit) -> tuple[Rows, bool]:
             check_diagnostics(fit)
-            fit, notice = chains.as_sampled(fit, simulation.truth)
-            case = Case(sim, self.seed, sim, simulation, fit)
-            [parameters] = rows_of([case.parameters(self._ranked(case))])
-            if fit.independent or convergence.converged(parameters.columns):
-                break
-        return case, parameters, refits, notice
+            fitted = FittedSimulation(sim, self.seed, sim, simulation, fit)
+            [parameters] = rows_of([fitted.parameters(self._ranked(fitted))])
+            return parameters, fit.independent or convergence.converged(parameters.columns)
 
-    def _fits(self, sim: int, data: Values) -> Iterator[Fit]:
         rng = seeded_stream(self.seed, sim, Purpose.FIT)
-        yield as_fit(self.backend.fit(copied(data), rng))
-        yield from map(as_fit, self.backend.refits(copied(data), rng))
+        return final_fit(fits_of(self.backend, simulation.data, rng), examine, simulation.truth)
 
-    def _ranked(self, case: Case) -> list[Scalars]:
-        truth = case.simulation.truth
-        unranked = self.unranked | case.fit.summed_out
-        scalars = [s for s in case.scalars(self.variables) if s.name not in unranked]
+    def _ranked(self, fitted: FittedSimulation) -> list[Scalars]:
+        truth = fitted.simulation.truth
+        unranked = self.unranked | fitted.fit.summed_out
+        scalars = [s for s in fitted.scalars(self.variables) if s.name not in unranked]
         # Later simulations may lack an element, where sizes vary.
-        if case.sim == 0 or not scalars:
+        if fitted.sim == 0 or not scalars:
             names = [*truth, *(derived.name for derived in self.derived), LOG_DENSITY]
             known = [(s.name, label) for s in scalars for label in s.labels]
             unknown = unmatched(self.variables, [*known, *zip(names, names, strict=True)])
@@ -151,7 +156,7 @@ class Job:
                     f"`variables` has {quoted(unknown or self.variables or ())}, which matches "
                     f"nothing to rank. The truth has {quoted(truth)}."
                 )
-        size = sum(8 * case.fit.draws[s.name].size for s in scalars if s.name in case.fit.draws)
+        size = sum(8 * fitted.fit.draws[s.name].size for s in scalars if s.name in fitted.fit.draws)
         if size > (limit := MOST_KEPT_BYTES if self.keep_draws else MOST_RANKED_BYTES):
             raise SBCError(
                 f"One fit's draws take {size / GIB:.1f} GiB, and the limit is {limit // GIB} GiB. "
@@ -160,13 +165,13 @@ class Job:
             )
         return scalars
 
-    def _log_density(self, case: Case) -> tuple[float, Array] | None:
-        truth, data = case.simulation
+    def _log_density(self, fitted: FittedSimulation) -> tuple[float, Array] | None:
+        truth, data = fitted.simulation
         taken = LOG_DENSITY in truth or any(d.name == LOG_DENSITY for d in self.derived)
         if taken or not chosen(self.variables, LOG_DENSITY, LOG_DENSITY):
             return None
         try:
-            return self.backend.log_density(copied(data), copied(truth), case.fit)
+            return self.backend.log_density(copied(data), copied(truth), fitted.fit)
         except Exception as error:
             raise SBCError(
                 f"Evaluating the log density raised {headline(error)}\n"
@@ -192,7 +197,8 @@ def simulate(generator: Generator, seed: int, sim: int) -> Simulation:
         except SBCError:
             raise
         except (Exception, SystemExit) as error:
-            raise SBCError(f"The generator raised {headline(error)}") from error
+            hint = _WIDE_PRIOR if "too large" in str(error) else ""
+            raise SBCError(f"The generator raised {headline(error)}{hint}") from error
 
 
 def _failure(error: BaseException, data: Values) -> str:
@@ -203,7 +209,7 @@ def _failure(error: BaseException, data: Values) -> str:
     return f"{shortened(headline(error))}{hint}\n\n{shortened(trace)}"
 
 
-def _check_labels(rows: list[Stack | Rows]) -> None:
+def _check_labels(rows: list[ScalarDraws | Rows]) -> None:
     labels = [label for part in rows for scalars in part.scalars for label in scalars.labels]
     if len(set(labels)) < len(labels):
         twice = [label for label, count in Counter(labels).items() if count > 1]

@@ -3,23 +3,26 @@
 import numpy as np
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
+from sbcray.plot.panels import view_of
 from sbcray.plot.style import COLOURS, Figure, new_figure, tidy
-from sbcray.results import Results
-from sbcray.results.narrative import left_out
+from sbcray.views.comparison import compare
+from sbcray.views.narrative import left_out
+from sbcray.views.view import HasView
 
 _MARKERS = {"pass": "o", "fail": "X", "inconclusive": "s"}
 
 
-def comparison(results: Results) -> Figure:
+def comparison(results: HasView) -> Figure:
     """Each backend's worst error against its time per fit. The best are low and to the left.
 
     The error joins bias and scale: it is their root sum of squares, with the scale as a log.
     """
-    table = results.compare()
+    view = view_of(results)
+    table = compare(view, None)
     notes = [
         "Choose the leftmost that passes. A right sampler's error is not 0, but shrinks with more "
         "simulations.",
-        *left_out(results.view),
+        *left_out(view),
     ]
     figure = new_figure(6.5, 3.8, "Calibration against cost", notes)
     tidy(axes := figure.add_subplot())

@@ -7,12 +7,12 @@ import pandas as pd
 from matplotlib.axes import Axes
 from scipy.special import ndtri
 
-from sbcray.analysis.findings import DEPENDENCE_TESTS, in_words
-from sbcray.analysis.ranks import CELL_SCORES
+from sbcray.analysis.tests.dependence import in_words
 from sbcray.plot.panels import Series, panels
 from sbcray.plot.style import BAND, GUIDE
-from sbcray.results import tables
+from sbcray.ranking.ranks import CELL_SCORES
 from sbcray.values import Array
+from sbcray.views import estimates
 
 _MOST_INTERVALS = 300
 
@@ -48,7 +48,7 @@ def contraction(axes: Axes, series: list[Series]) -> None:
     """How much each fit learned, against how far off it was."""
     axes.axhspan(-2, 2, color=BAND, linewidth=0, zorder=0)
     for one, stats in zip(series, _stats(series), strict=True):
-        table = tables.contraction(stats, None)
+        table = estimates.contraction(stats, None)
         _points(
             axes, table["contraction_var"].to_numpy(), table["z_score"].to_numpy(), one, len(series)
         )
@@ -73,8 +73,8 @@ def contraction(axes: Axes, series: list[Series]) -> None:
     "of studies.",
 )
 def dependence(axes: Axes, series: list[Series]) -> None:
-    """Ranks against the data summary that the verdict named, or else against the fit's centre."""
-    findings = [f for one in reversed(series) for f in one.findings if f.test in DEPENDENCE_TESTS]
+    """Ranks against the covariate that the verdict named, or else against the fit's centre."""
+    findings = [f for one in reversed(series) for f in one.findings if f.of_dependence]
     covariate = findings[0].covariate if findings else None
     label = (
         f'{in_words(covariate[1])} of "{covariate[0]}"' if covariate else "centre of the posterior"
@@ -101,7 +101,7 @@ def dependence(axes: Axes, series: list[Series]) -> None:
 
 
 def _stats(series: list[Series]) -> list[pd.DataFrame]:
-    stats = series[0].results.view.stats
+    stats = series[0].view.stats
     stats = stats[stats["variable"].isin([one.variable for one in series])]
     rows = stats.groupby(["backend", "variable"]).indices
     return [stats.iloc[rows[one.backend, one.variable]] for one in series]

@@ -6,18 +6,20 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from sbcray.errors import SBCError, counted, whole_number
+from sbcray.plot.panels import view_of
 from sbcray.plot.style import COLOURS, FAULT, Figure, new_figure, tidy
-from sbcray.quantities import scalars_of
-from sbcray.results import Results
-from sbcray.results.stored_fit import StoredFit
+from sbcray.ranking.scalars import as_patterns, scalars_of
 from sbcray.values import Array
+from sbcray.views import display, filters
+from sbcray.views.stored_fit import StoredFit
+from sbcray.views.view import HasView, View
 
 _MOST_POINTS = 4000
 _CHAINS = COLOURS[0], COLOURS[2], COLOURS[3], COLOURS[4]  # none near the divergences' colour
 
 
 def pairs(
-    results: Results,
+    results: HasView,
     sim: int | None = None,
     variables: str | Iterable[str] | None = None,
     *,
@@ -29,10 +31,11 @@ def pairs(
     Without `sim`, the fit with the most divergences, or else the highest R-hat. With more than
     `most` quantities, those with the highest R-hat.
     """
-    results = results.select(variables, backend=results.view.one_backend(backend))
-    fit = results.fit(_worst_fit(results) if sim is None else sim)
+    view = view_of(results)
+    view = filters.select(view, as_patterns(variables), view.one_backend(backend))
+    fit = StoredFit(view, _worst_fit(view) if sim is None else sim, None)
     fit.require_ok()
-    quantities, hidden = _quantities(results, fit, whole_number(most, "most", 1))
+    quantities, hidden = _quantities(view, fit, whole_number(most, "most", 1))
     labels, count = list(quantities), len(quantities)
     diverging = fit.sample_stats.get("diverging", np.zeros(quantities[labels[0]][1].shape)) > 0
     notes = [
@@ -58,18 +61,18 @@ def pairs(
     return figure
 
 
-def _worst_fit(results: Results) -> int:
-    fits = results.fits[results.fits["status"] == "ok"]
+def _worst_fit(view: View) -> int:
+    fits = view.fits[view.fits["status"] == "ok"]
     if fits.empty:
-        raise SBCError(f"There is no finished fit to plot.\n\n{results}")
+        raise SBCError(f"There is no finished fit to plot.\n\n{display.as_text(view)}")
     by = [column for column in ("divergences", "max_rhat") if column in fits]
     return int(fits.sort_values(by, ascending=False, kind="stable")["sim"].iloc[0])
 
 
 def _quantities(
-    results: Results, fit: StoredFit, most: int
+    view: View, fit: StoredFit, most: int
 ) -> tuple[dict[str, tuple[float, Array]], int]:
-    stats = results.view.stats[results.view.stats["sim"] == fit.sim]
+    stats = view.stats[view.stats["sim"] == fit.sim]
     available = {}
     for name in stats["name"].unique():
         if values := fit.quantity(name):
@@ -81,7 +84,7 @@ def _quantities(
     stats = stats[stats["variable"].isin(available)]
     if stats.empty:
         raise SBCError("None of these quantities has stored draws. Choose parameters.")
-    if (tested := stats["variable"].isin(results.verdict.ranking)).any():
+    if (tested := stats["variable"].isin(view.verdict.ranking)).any():
         stats = stats[tested]
     shown = (
         stats.sort_values("rhat", ascending=False, kind="stable").head(most)

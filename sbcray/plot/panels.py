@@ -13,9 +13,11 @@ from sbcray.analysis.findings import Finding
 from sbcray.analysis.table import RankTable
 from sbcray.errors import SBCError, counted, whole_number
 from sbcray.plot.style import COLOURS, FAULT, Figure, new_figure, tidy
-from sbcray.results import Results
-from sbcray.results.narrative import left_out
+from sbcray.ranking.scalars import as_patterns
 from sbcray.values import Array
+from sbcray.views import display, filters
+from sbcray.views.narrative import left_out
+from sbcray.views.view import HasView, View
 
 MOST_PANELS = 12
 _MOST_OVERLAID = 100
@@ -25,7 +27,7 @@ _MOST_OVERLAID = 100
 class Series:
     """One quantity's ranks under one backend."""
 
-    results: Results
+    view: View
     backend: str
     table: RankTable
     column: int
@@ -54,7 +56,7 @@ class Plot(Protocol):
 
     def __call__(
         self,
-        results: Results,
+        results: HasView,
         variables: str | Iterable[str] | None = None,
         *,
         overlay: bool = False,
@@ -67,17 +69,18 @@ def panels(title: str, x: str | None, y: str, key: str) -> Callable[[Draw], Plot
 
     def decorate(draw: Draw) -> Plot:
         def plot(
-            results: Results,
+            results: HasView,
             variables: str | Iterable[str] | None = None,
             *,
             overlay: bool = False,
             most: int = MOST_PANELS,
         ) -> Figure:
-            shown, omitted = _chosen(results, variables, overlay, most)
+            view = view_of(results)
+            shown, omitted = _chosen(view, variables, overlay, most)
             columns = min(4, math.ceil(len(shown) ** 0.5)) if len(shown) > 4 else len(shown)
             rows = math.ceil(len(shown) / columns)
-            count = counted(results.view.fits["sim"].nunique(), "simulation")
-            notes = [f"{count}. {key}", *left_out(results.view), *omitted]
+            count = counted(view.fits["sim"].nunique(), "simulation")
+            notes = [f"{count}. {key}", *left_out(view), *omitted]
             figure = new_figure(max(5.5, 2.8 * columns), 0.6 + 2.2 * rows, title, notes)
             for index, (label, series) in enumerate(shown.items()):
                 axes = figure.add_subplot(rows, columns, index + 1)
@@ -88,7 +91,7 @@ def panels(title: str, x: str | None, y: str, key: str) -> Callable[[Draw], Plot
                 if index % columns == 0:
                     axes.set_ylabel(y, size=9)
                 draw(axes, series)
-            _legend(figure, list(results.view.sets))
+            _legend(figure, list(view.sets))
             return figure
 
         for attribute in ("__name__", "__qualname__", "__doc__", "__module__"):
@@ -98,16 +101,21 @@ def panels(title: str, x: str | None, y: str, key: str) -> Callable[[Draw], Plot
     return decorate
 
 
+def view_of(results: HasView) -> View:
+    view = getattr(results, "view", None)
+    if not isinstance(view, View):
+        raise SBCError(f"A plot takes the results of a study, not a {type(results).__name__}.")
+    return view
+
+
 def _chosen(
-    results: Results, variables: str | Iterable[str] | None, overlay: bool, most: int
+    view: View, variables: str | Iterable[str] | None, overlay: bool, most: int
 ) -> tuple[dict[str, list[Series]], list[str]]:
     """The series of each panel, and a note on what is left out."""
-    if not isinstance(results, Results):
-        raise SBCError(f"A plot takes the results of a study, not a {type(results).__name__}.")
-    view, limit = results.view, whole_number(most, "most", 1)
-    stats = results.select(variables).view.stats.drop_duplicates("variable")
+    limit = whole_number(most, "most", 1)
+    stats = filters.select(view, as_patterns(variables), None).stats.drop_duplicates("variable")
     if stats.empty:
-        raise SBCError(f"There are no ranks to plot.\n\n{results}")
+        raise SBCError(f"There are no ranks to plot.\n\n{display.as_text(view)}")
     panel_of = dict(zip(stats["variable"], stats["name" if overlay else "variable"], strict=True))
     # Marks and order come from the verdict on everything, whatever is shown.
     worst_first = [variable for variable in view.verdict.ranking if variable in panel_of]
@@ -135,7 +143,7 @@ def _chosen(
                 colour = FAULT if singled_out else COLOURS[index % len(COLOURS)]
                 alpha = max(0.2, len(overlaid) ** (-0.15 if singled_out else -0.4))
                 shown[label].append(
-                    Series(results, backend, table, column[variable], found, colour, alpha)
+                    Series(view, backend, table, column[variable], found, colour, alpha)
                 )
     hidden = len(panel_of) - sum(len(members[label][:_MOST_OVERLAID]) for label in labels)
     return shown, [f"Worst first; {counted(hidden, 'quantity')} not shown."] if hidden else []

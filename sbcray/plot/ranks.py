@@ -5,9 +5,9 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from sbcray.analysis import bands
-from sbcray.analysis.ranks import CELLS
 from sbcray.plot.panels import Series, panels
 from sbcray.plot.style import BAND, GUIDE
+from sbcray.ranking.ranks import CELLS
 from sbcray.values import Array
 
 _KEY = "A right model stays within the grey in 95% of studies."

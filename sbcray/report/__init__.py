@@ -11,21 +11,21 @@ import pandas as pd
 from sbcray import plot
 from sbcray.errors import counted
 from sbcray.plot.style import Figure
-from sbcray.results import Results, display
-from sbcray.results.narrative import Narrative
+from sbcray.views import display
+from sbcray.views.comparison import compare
+from sbcray.views.view import View, public
 
 # These keep the file small however many fits and quantities there are.
 _MOST_QUANTITIES, _MOST_FINDINGS, _MOST_FITS, _MOST_SOURCE = 4, 30, 10, 50_000
 
 
-def page(results: Results) -> str:
-    story = Narrative.of(results.view)
+def page(view: View) -> str:
     sections = {
-        "Findings": _findings(results),
-        "Plots": _plots(results),
-        "Fit health": _health(results),
-        "Backends compared": _comparison(results),
-        "To reproduce": _reproduce(results),
+        "Findings": _findings(view),
+        "Plots": _plots(view),
+        "Fit health": _health(view),
+        "Backends compared": _comparison(view),
+        "To reproduce": _reproduce(view),
     }
     bodies = {title: "\n".join(parts) for title, parts in sections.items()}
     return "\n".join(
@@ -34,18 +34,18 @@ def page(results: Results) -> str:
             '<meta name="viewport" content="width=device-width, initial-scale=1">',
             '<meta http-equiv="Content-Security-Policy" content="default-src \'none\'; '
             "img-src data:; style-src 'unsafe-inline'\">",
-            f'<title>SBC: {story.status}</title><link rel="icon" href="data:,">',
+            f'<title>SBC: {view.verdict.status}</title><link rel="icon" href="data:,">',
             f"<style>{(resources.files(__name__) / 'style.css').read_text()}</style>",
             "<h1>Simulation-based calibration</h1>",
-            display.as_html(story),
+            display.as_html(view),
             *(f"<h2>{title}</h2>\n{body}" for title, body in bodies.items() if body),
             "</html>",
         ]
     )
 
 
-def _findings(results: Results) -> Iterator[str]:
-    if len(findings := results.verdict.findings):
+def _findings(view: View) -> Iterator[str]:
+    if len(findings := view.verdict.findings):
         yield (
             f"<p>{counted(len(findings), 'test')} rejected, worst first. One bug often trips "
             "several.</p>"
@@ -53,23 +53,22 @@ def _findings(results: Results) -> Iterator[str]:
         yield _table(findings, _MOST_FINDINGS)
 
 
-def _plots(results: Results) -> Iterator[str]:
-    ranking = results.verdict.ranking
+def _plots(view: View) -> Iterator[str]:
+    ranking = view.verdict.ranking
     if len(ranking) > _MOST_QUANTITIES:
-        overview = _image(plot.ecdf_diff(results, overlay=True), "Every parameter's rank ECDF")
+        overview = _image(plot.ecdf_diff(view, overlay=True), "Every parameter's rank ECDF")
         yield f'<div class="scroll wide">{overview}</div>'
         yield f"<p>The {_MOST_QUANTITIES} most suspect of {len(ranking):,} quantities follow.</p>"
     for variable in ranking[:_MOST_QUANTITIES]:
         kinds = plot.ecdf_diff, plot.rank_hist, plot.recovery, plot.dependence
         images = "".join(
-            _image(kind(results, variable, most=1), f"{kind.__name__} of {variable}")
-            for kind in kinds
+            _image(kind(view, variable, most=1), f"{kind.__name__} of {variable}") for kind in kinds
         )
         yield f'<h3><code>{escape(variable)}</code></h3><div class="grid">{images}</div>'
 
 
-def _health(results: Results) -> Iterator[str]:
-    fits = results.fits
+def _health(view: View) -> Iterator[str]:
+    fits = public(view.fits)
     if fits.empty:
         return
     fits = fits.assign(
@@ -83,14 +82,13 @@ def _health(results: Results) -> Iterator[str]:
     yield _table(fits.sort_values(by, ascending=False).dropna(axis=1, how="all"), _MOST_FITS)
 
 
-def _comparison(results: Results) -> Iterator[str]:
-    if len(results.view.sets) > 1 and len(results.stats):
-        yield _table(results.compare(), len(results.view.sets))
-        yield _image(plot.comparison(results), "Each backend's error against its time per fit")
+def _comparison(view: View) -> Iterator[str]:
+    if len(view.sets) > 1 and len(view.stats):
+        yield _table(compare(view, None), len(view.sets))
+        yield _image(plot.comparison(view), "Each backend's error against its time per fit")
 
 
-def _reproduce(results: Results) -> Iterator[str]:
-    view = results.view
+def _reproduce(view: View) -> Iterator[str]:
     seeds = ", ".join(map(str, view.fits["_seed"].unique()))
     early = ", with stop_early" if view.stop_early else ""
     yield f"<p>Seed {seeds}; {counted(view.fits['sim'].nunique(), 'simulation')}{early}.</p>"

@@ -7,13 +7,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from sbcray.analysis.dependence import SUMMARIES, summaries
-from sbcray.analysis.ranking import Rows
 from sbcray.errors import SBCError, quoted
-from sbcray.interfaces import Coords, Fit, Simulation
-from sbcray.quantities import LOG_DENSITY
+from sbcray.interfaces import LOG_DENSITY, Fit, Simulation
 from sbcray.store.arrays import ArrayRows, Roles
-from sbcray.values import Array, Values
+from sbcray.values import Array, Coords, Values
 
 _FLOAT = pa.float64()
 FITS = pa.schema(
@@ -29,9 +26,10 @@ STATS = pa.schema(
     | dict.fromkeys(["rhat", "ess_bulk", "ess_tail", "pit", "centre"], _FLOAT)
     | {"nan_draws": pa.int64(), "unreliable": pa.bool_()}
 )
-SUMMARY_COLUMNS = pa.schema(
+_COVARIATE_NAMES = "mean", "sd", "trend", "first_row", "last_row"
+COVARIATES = pa.schema(
     {"sim": pa.int64(), "role": pa.string(), "name": pa.string(), "attempts": pa.int64()}
-    | dict.fromkeys(SUMMARIES, _FLOAT)
+    | dict.fromkeys(_COVARIATE_NAMES, _FLOAT)
 )
 
 
@@ -67,15 +65,18 @@ class BatchBuilder:
         self._set = fit_set
         self._simulations, self._draws = ArrayRows(), ArrayRows()
         self._attempts: dict[int, int] = {}
+        self._covariates: dict[int, dict[str, dict[str, float]]] = {}
 
     @property
     def size(self) -> int:
         return self._simulations.size + self._draws.size
 
-    def add_simulation(self, sim: int, simulation: Simulation) -> None:
+    def add_simulation(
+        self, sim: int, simulation: Simulation, covariates: dict[str, dict[str, float]]
+    ) -> None:
         roles = {"truth": simulation.truth, "data": simulation.data}
         self._simulations.add(sim, roles | {"coords": _flat(simulation.coords)})
-        self._attempts[sim] = simulation.attempts
+        self._attempts[sim], self._covariates[sim] = simulation.attempts, covariates
 
     def add_draws(
         self, sim: int, fit: Fit, names: Iterable[str], density: tuple[float, Array] | None
@@ -88,39 +89,24 @@ class BatchBuilder:
         self._draws.add(sim, roles)
 
     def batch(self, stats: pa.Table, fits: pa.Table) -> Batch:
-        rows = self._simulations
-        described = [
-            summaries(array if role == "data" else np.empty(0))
-            for (_, role, _), array in zip(rows.keys, rows.arrays, strict=True)
-        ]
-        attempts = pa.array([self._attempts[sim] for sim, _, _ in rows.keys], pa.int64())
-        simulations = rows.table().append_column("attempts", attempts)
-        for name, values in zip(
-            SUMMARIES, np.reshape(described, (-1, len(SUMMARIES))).T, strict=True
-        ):
-            simulations = simulations.append_column(name, pa.array(values))
+        simulations = self._simulations.table()
+        keys = self._simulations.keys
+        attempts = [self._attempts[sim] for sim, _, _ in keys]
+        simulations = simulations.append_column("attempts", pa.array(attempts, pa.int64()))
+        by_row = [self._covariates[sim][name] if role == "data" else {} for sim, role, name in keys]
+        for column in _COVARIATE_NAMES:
+            values = [row.get(column, np.nan) for row in by_row]
+            simulations = simulations.append_column(column, pa.array(values, _FLOAT))
         return Batch(simulations, *map(self._in_set, (self._draws.table(), stats, fits)))
 
     def _in_set(self, table: pa.Table) -> pa.Table:
         return table.add_column(0, "set", pa.repeat(self._set, len(table)))
 
 
-def stats_table(parts: Iterable[Rows]) -> pa.Table:
+def stats_table(columns: dict[str, Any]) -> pa.Table:
     """The `STATS` columns but for the set."""
-    rows, schema = list(parts), STATS.remove(0)
-    if not rows:
-        return schema.empty_table()
-    every = [scalars for part in rows for scalars in part.scalars]
-    sims = [sim for part in rows for sim in part.sims]
-    columns: dict[str, Any] = {
-        "sim": np.repeat(sims, [len(scalars.labels) for scalars in every]),
-        "variable": [label for scalars in every for label in scalars.labels],
-        "name": [scalars.name for scalars in every for _ in scalars.labels],
-        "index": [index for scalars in every for index in scalars.indices],
-    }
-    for name in rows[0].columns:
-        columns[name] = np.concatenate([part.columns[name] for part in rows])
-    return pa.table(columns, schema)
+    schema = STATS.remove(0)
+    return pa.table(columns, schema) if columns else schema.empty_table()
 
 
 def fits_table(rows: list[dict[str, Any]]) -> pa.Table:

@@ -10,7 +10,7 @@ import pyarrow as pa
 from sbcray.errors import SBCError
 from sbcray.interfaces import Simulation
 from sbcray.store.arrays import ArrayFile, Roles
-from sbcray.store.batch import FITS, STATS, SUMMARY_COLUMNS, simulation_of
+from sbcray.store.batch import COVARIATES, FITS, STATS, simulation_of
 from sbcray.store.manifest import read_manifest
 
 T = TypeVar("T")
@@ -32,15 +32,15 @@ class Reader:
         self._open: dict[str, ArrayFile] = {}
 
     def tables(self) -> tuple[pa.Table, pa.Table, pa.Table]:
-        """Fits, stats, and the simulations' summaries, all as of one moment."""
+        """Fits, stats, and the simulations' covariates, all as of one moment."""
 
         def read() -> tuple[pa.Table, pa.Table, pa.Table]:
             self._files("draws")  # so that damage shows now, and not hours into an analysis
-            simulations = [SUMMARY_COLUMNS.empty_table(), *self._files("simulations").values()]
+            simulations = [COVARIATES.empty_table(), *self._files("simulations").values()]
             return (
                 joined([FITS.empty_table(), *self._files("fits").values()]),
                 joined([STATS.empty_table(), *self._files("stats").values()]),
-                joined(simulations).select(SUMMARY_COLUMNS.names),
+                joined(simulations).select(COVARIATES.names),
             )
 
         return self._current(read)

@@ -13,8 +13,8 @@ from pathlib import Path
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
-from sbcray.local_code import imports_inside, is_local, is_local_name, is_ours, places_of
 from sbcray.usercode.bytecode import Attributes, reads
+from sbcray.usercode.local_code import imports_inside, is_local, is_local_name, is_ours, places_of
 
 Parts = tuple[Any, ...]
 

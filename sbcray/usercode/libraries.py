@@ -10,7 +10,7 @@ from functools import cache
 from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 
-from sbcray.local_code import is_installed, is_ours, places_of
+from sbcray.usercode.local_code import is_installed, is_ours, places_of
 
 
 def version(distribution: str) -> str | None:

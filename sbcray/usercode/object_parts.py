@@ -17,7 +17,6 @@ from typing import Any, TypeVar
 import cloudpickle
 import numpy as np
 
-from sbcray.local_code import is_local, is_ours
 from sbcray.streams import global_generator_name
 from sbcray.usercode.bytecode import essence
 from sbcray.usercode.code_parts import (
@@ -31,6 +30,7 @@ from sbcray.usercode.code_parts import (
     library_name,
     module_parts,
 )
+from sbcray.usercode.local_code import is_local, is_ours
 
 # They hold nothing that decides a result.
 _STATELESS = (logging.Logger, type(threading.Lock()), type(threading.RLock()))

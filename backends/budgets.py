@@ -1,0 +1,25 @@
+"""How long chains run. docs/backends.md gives the reasons."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Budget:
+    chains: int
+    warmup: int
+    draws: int
+
+
+# About 200 effective draws give all the power that ranks have, so the first is short. The study
+# moves on to the next while a ranked quantity has not converged.
+AUTOMATIC = Budget(2, 200, 400), Budget(4, 200, 600), Budget(4, 1000, 2000)
+
+# Where the first chains can be continued, that replaces the middle budget. Each triples them.
+CONTINUED_DRAWS = 800, 2400
+
+# A flaw in these draws is in every truth, so they get far more than a study's fits do.
+FOR_TRUTHS = Budget(4, 1000, 1000), Budget(4, 2000, 8000)
+
+# The libraries' own, for the lengths that a user leaves out after giving one.
+LIBRARY_DEFAULT = Budget(4, 1000, 1000)
+BY_METHOD = {"nutpie": Budget(6, 400, 1000), "smc": Budget(2, 0, 2000)}

@@ -1,0 +1,41 @@
+"""A NumPyro model function as a `Model`."""
+
+from functools import cached_property
+from typing import Any
+
+from sbcray.backends.numpyro.density import NumPyroDensity
+from sbcray.backends.numpyro.forward import NumPyroForward
+from sbcray.backends.numpyro.programs import Programs
+from sbcray.backends.numpyro.sites import ModelFunction
+from sbcray.errors import SBCError
+from sbcray.model import Model
+from sbcray.usercode.fingerprint import fingerprint
+from sbcray.values import Values
+
+
+class NumPyroModel(Model):
+    libraries = ("numpyro", "jax")
+
+    def __init__(self, function: ModelFunction) -> None:
+        self.function = function
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"function": self.function}
+
+    @cached_property
+    def programs(self) -> Programs:
+        return Programs(self.function)
+
+    def fingerprint(self) -> str:
+        return fingerprint(self.function)
+
+    def density(self, data: Values, seed: int = 1) -> NumPyroDensity:
+        return NumPyroDensity(self.programs.for_data(data), data)
+
+    def forward(
+        self, data: Values, *, conditional: bool = False, needs_likelihood: bool = True
+    ) -> NumPyroForward:
+        return NumPyroForward(self.function, data)
+
+    def checked_design(self, design: Any, has_simulate: bool) -> Any:
+        raise SBCError("PriorDraws takes no NumPyro model. Use PriorPredictive.")

@@ -1,0 +1,178 @@
+"""Telling from a PyMC model's structure whether drawing from it gives the model that is fitted."""
+
+from typing import Any
+
+import numpy as np
+
+from sbcray.backends.pymc.data import DataSlots
+from sbcray.backends.pymc.graph import (
+    data_read_by,
+    function,
+    has_dims,
+    lowered,
+    observed_source,
+    read_by,
+    uncompiled,
+)
+from sbcray.backends.pymc.internals import default_transform
+from sbcray.backends.pymc.snapshot import Snapshot, is_custom
+from sbcray.backends.pymc.space import Space
+from sbcray.errors import SBCError, quoted
+from sbcray.model import NotThePrior, improper_prior
+from sbcray.usercode.local_code import is_local
+from sbcray.values import Values
+
+_ELEMENTWISE = ("log", "log_exp_m1", "logodds", "interval")
+
+
+def not_the_prior(reason: str) -> NotThePrior:
+    return NotThePrior(reason, "Use PriorDraws, which fits the prior by MCMC where it must.")
+
+
+def require_forward_prior(model: Any) -> None:
+    _refuse_improper(model)
+    if model.potentials:
+        names = quoted(potential.name for potential in model.potentials)
+        raise not_the_prior(f"it ignores the Potential {names}")
+    narrowed = [variable.name for variable in model.free_RVs if _is_narrowed(model, variable)]
+    if narrowed:
+        raise not_the_prior(
+            f"it ignores the transform of {quoted(narrowed)}, such as `ordered`, which rules "
+            "some of its draws out"
+        )
+
+
+def require_forward_likelihood(model: Any) -> None:
+    from pymc.variational.minibatch_rv import MinibatchRandomVariable
+
+    sources = set()
+    for observed in model.observed_RVs:
+        source = observed_source(model, observed)
+        read = data_read_by(model, [source])
+        if read and source not in read:
+            raise SBCError(
+                f'The model observes "{observed.name}" through a function of '
+                f"{quoted(data.name for data in read)}, which cannot be undone to simulate it. "
+                "Pass the transformed values as pm.Data."
+            )
+        sources.update(read)
+        if isinstance(observed.owner.op, MinibatchRandomVariable):
+            raise _unsimulated(f'total_size scales the likelihood of "{observed.name}"')
+        if model.rvs_to_transforms[observed]:
+            raise _unsimulated(f'The observed variable "{observed.name}" has a transform')
+    reused = sources & read_by([*model.basic_RVs, *model.potentials])
+    reused |= read_by(model.potentials, stop_at=model.free_RVs) & set(model.observed_RVs)
+    if reused:
+        names = quoted(sorted(variable.name for variable in reused))
+        raise _unsimulated(
+            f"A distribution's parameters or a Potential read the observed data {names}"
+        )
+
+
+def require_independent_rows(snapshot: Snapshot, data: Values, doubled: Values) -> None:
+    """Appending rows must add their likelihood to the density, and change nothing else."""
+    slots = DataSlots(snapshot)
+    model, space = slots.model, Space(slots.model, compiled=False)
+    slots.set(data)
+    space.start_from({})
+    point = space.start(0)
+    with uncompiled(), np.errstate(all="ignore"):
+        likelihood = function(model.value_vars, model.observedlogp)(*point.values())
+    expected = space.density(point) + likelihood
+    if space.is_noisy or not np.isfinite(expected):
+        return
+    slots.set(doubled)
+    try:
+        if np.isclose(space.density(point), expected, rtol=1e-5):
+            return
+        reason = "its rows depend on each other, or its prior or a Potential reads them"
+    except RuntimeError as error:
+        reason = f"its size is fixed. {str(error).rstrip('.')}"
+    raise SBCError(
+        f"Posterior cannot append a second data set to this model's, since {reason}. Make each "
+        "covariate a pm.Data, or give `simulate`."
+    )
+
+
+def _unsimulated(reason: str) -> SBCError:
+    return SBCError(
+        f"{reason}, so the model cannot simulate the data that it fits. Write a generator of your "
+        "own."
+    )
+
+
+def declares_support(model: Any, variable: Any) -> bool:
+    """Whether its transform is all that is known of its support, as for a ``pm.CustomDist``.
+
+    Drawing the whole model again whenever such a variable falls outside gives the exact prior.
+    """
+    import pymc as pm
+
+    transform, op = model.rvs_to_transforms[variable], variable.owner.op
+    if transform is None or transform.name not in (*_ELEMENTWISE, "simplex"):
+        return False
+    if is_custom(op) or is_local(type(op).__module__):
+        return True
+    return isinstance(op, pm.Mixture.rv_type) and default_transform(variable) is None
+
+
+def _refuse_improper(model: Any) -> None:
+    import pymc as pm
+
+    flat = (type(pm.Flat.rv_op), type(pm.HalfFlat.rv_op))
+    improper = []
+    for variable in model.free_RVs:
+        others = set(model.basic_RVs) - {variable}
+        parts = read_by([variable], stop_at=others) - others  # such as a random walk's init_dist
+        ops = [part.owner.op for part in parts if part.owner]
+        if any(isinstance(getattr(op, "core_op", op), flat) for op in ops):
+            improper.append(variable.name)
+    if improper:
+        raise improper_prior(improper)
+
+
+def _is_narrowed(model: Any, variable: Any) -> bool:
+    """Whether its transform may rule out a part of the distribution's support."""
+    transform = model.rvs_to_transforms[variable]
+    if transform is None or declares_support(model, variable):
+        return False
+    distribution = _distribution(variable)
+    default = default_transform(distribution)
+    if default is None:
+        return True
+    if transform.name in _ELEMENTWISE and default.name in _ELEMENTWISE:
+        return not all(map(_equal, _range(transform, variable), _range(default, distribution)))
+    return bool(transform.name != default.name)
+
+
+def _distribution(variable: Any) -> Any:
+    """The random variable beneath any named axes."""
+    from pytensor.tensor.elemwise import DimShuffle
+
+    if has_dims(variable):
+        [variable] = lowered([variable])
+        while isinstance(variable.owner.op, DimShuffle):
+            variable = variable.owner.inputs[0]
+    return variable
+
+
+def _range(transform: Any, variable: Any) -> list[Any]:
+    """The least and greatest values of an elementwise transform."""
+    import pytensor.tensor as pt
+
+    ends = [pt.constant(-np.inf), pt.constant(np.inf)]
+    if has_dims(variable):
+        from pytensor.xtensor import as_xtensor
+
+        ends = [as_xtensor(end) for end in ends]
+    return lowered([transform.backward(end, *variable.owner.inputs) for end in ends])
+
+
+def _equal(first: Any, second: Any) -> bool:
+    from pytensor.graph.basic import Constant, equal_computations
+    from pytensor.graph.traversal import graph_inputs
+
+    if all(isinstance(each, Constant) for each in graph_inputs([first, second])):
+        with np.errstate(all="ignore"):
+            return bool(np.all(first.eval() == second.eval()))
+    return bool(equal_computations([first], [second]))

@@ -1,0 +1,192 @@
+"""The unconstrained space that PyMC's samplers work in, and the ways in and out of it."""
+
+import threading
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from sbcray.backends.pymc import faults
+from sbcray.backends.pymc.graph import function, has_dims, is_generator, lowered, reseed, uncompiled
+from sbcray.errors import SBCError, quoted
+from sbcray.values import Array, Values
+
+Point = dict[str, Array]
+"""A value for each of the model's value variables, such as ``sigma_log__``."""
+
+_START_TRIES = 500  # as many as nutpie makes
+_MOST_MISMATCH = 1e-3  # far beyond any rounding
+
+
+class Space:
+    """`compiled` says whether the density will be asked for at every draw, or once a fit."""
+
+    def __init__(self, model: Any, compiled: bool) -> None:
+        self.model, self._compiled = model, compiled
+        self.names: list[str] = [variable.name for variable in model.value_vars]
+        self._inits: dict[str, Any] = {}
+        self._start: Any = None
+        self._lock = threading.Lock()  # nutpie starts chains from its threads
+
+    def start_from(self, inits: Values) -> None:
+        """Start the named parameters exactly there. The others are jittered as usual."""
+        import pytensor
+        from pymc.initial_point import make_initial_point_fn
+
+        free = {variable.name: variable for variable in self.model.free_RVs}
+        unknown = sorted(inits.keys() - free.keys())
+        if unknown:
+            raise SBCError(f"inits has {quoted(unknown)}, but the parameters are {quoted(free)}.")
+        values = {name: np.asarray(value, free[name].dtype) for name, value in inits.items()}
+        if self._start is None or values.keys() != self._inits.keys():
+            self._inits = {name: pytensor.shared(value) for name, value in values.items()}
+            jittered = {v for name, v in free.items() if name not in inits and "float" in v.dtype}
+            with uncompiled():
+                self._start = make_initial_point_fn(
+                    model=self.model, overrides=self._inits, jitter_rvs=jittered
+                )
+        for name, value in values.items():
+            self._inits[name].set_value(value)
+
+    def start(self, seed: int) -> Point:
+        with self._lock:
+            return dict(self._start(seed))
+
+    def finite_start(self, rng: np.random.Generator) -> Point:
+        for _ in range(_START_TRIES):
+            point = self.start(int(rng.integers(2**31)))
+            if np.isfinite(self.density(point)):
+                return point
+        raise RuntimeError(
+            f"None of {_START_TRIES} starting points has a finite density. At the last, "
+            f"{faults.in_density(self.model, point)}. Check the data, or give `inits`."
+        )
+
+    def flat(self, point: Point) -> Array:
+        return np.concatenate([np.ravel(point[name]) for name in self.names], dtype=np.float64)
+
+    def split(self, flat: Array) -> Point:
+        """The inverse of `flat`, along the last axis. Discrete parameters are rounded."""
+        like = self.start(0)
+        ends = np.cumsum([like[name].size for name in self.names])
+        point = {}
+        for name, part in zip(self.names, np.split(flat, ends[:-1], axis=-1), strict=True):
+            values = part if like[name].dtype.kind == "f" else part.round()
+            point[name] = values.reshape(*flat.shape[:-1], *like[name].shape)
+        return point
+
+    def constrained(self, points: Point) -> dict[str, Array]:
+        """Parameters and deterministics, from points with leading chain and draw axes."""
+        constrain, names = self._constrain
+        leading = points[self.names[0]].shape[:2]
+        count = leading[0] * leading[1]
+        pooled = [values.reshape(count, *values.shape[2:]) for values in self._typed(points)]
+        draws = {}
+        for name, values in zip(names, constrain(*pooled), strict=True):
+            shape = values.shape[1:]
+            draws[name] = np.broadcast_to(values, (count, *shape)).reshape(*leading, *shape)
+        return draws
+
+    def density_of_parameters(self, parameters: Values) -> float:
+        """`density`, from the parameters on their own scale."""
+        values = [np.asarray(parameters[v.name], v.dtype) for v in self.model.free_RVs]
+        with np.errstate(all="ignore"):
+            outputs = self._round_trip(*values)
+        unconstrained, returned = outputs[: len(values)], outputs[len(values) :]
+        for value, free, back in zip(values, unconstrained, returned, strict=True):
+            # A transform that drops a dimension, as for a simplex, takes any value to a valid one.
+            if (
+                free.size < value.size
+                and np.abs(back - value).max() > _MOST_MISMATCH * np.abs(value).max()
+            ):
+                return -np.inf
+        return self.density(dict(zip(self.names, unconstrained, strict=True)))
+
+    def density(self, point: Point) -> float:
+        """The log density that samplers see, with its Jacobian."""
+        try:
+            with np.errstate(all="ignore"):
+                return float(self._density(*self._typed(point)))
+        except Exception as error:
+            typed = dict(zip(self.names, self._typed(point), strict=True))
+            raise RuntimeError(f"In the model, {faults.in_density(self.model, typed)}.") from error
+
+    def densities(self, points: Point) -> Array:
+        """The density at points with leading chain and draw axes."""
+        densities = np.empty(points[self.names[0]].shape[:2])
+        for at in np.ndindex(densities.shape):
+            densities[at] = self.density({name: values[at] for name, values in points.items()})
+        return densities
+
+    @property
+    def is_noisy(self) -> bool:
+        """Whether the density is itself simulated, as a ``pm.Simulator``'s is."""
+        return any(map(is_generator, self._density.get_shared()))
+
+    def reseed(self, seed: int) -> None:
+        reseed(self._density.get_shared(), seed)
+
+    def _typed(self, point: Point) -> list[Array]:
+        return [np.asarray(point[value.name], value.dtype) for value in self.model.value_vars]
+
+    @cached_property
+    def _constrain(self) -> tuple[Any, list[str]]:
+        import pytensor.tensor as pt
+        from pytensor.graph.replace import clone_replace
+
+        model = self.model
+        named = [*model.free_RVs, *model.deterministics]
+        outputs = model.replace_rvs_by_values(named)
+        inputs = list(model.value_vars)
+        for index, value in enumerate(model.value_vars):
+            if has_dims(value):
+                from pytensor.xtensor import as_xtensor
+
+                inputs[index] = pt.tensor(dtype=value.dtype, shape=value.type.shape)
+                outputs = clone_replace(outputs, {value: as_xtensor(inputs[index], value.dims)})
+        with uncompiled():
+            return _vectorized(inputs, lowered(outputs)), [variable.name for variable in named]
+
+    @cached_property
+    def _round_trip(self) -> Any:
+        """From the parameters to their unconstrained values, followed by those taken back."""
+        free = self.model.free_RVs
+        there, back = list(free), list(free)
+        for index, variable in enumerate(free):
+            transform = self.model.rvs_to_transforms[variable]
+            if transform:
+                there[index] = transform.forward(variable, *variable.owner.inputs)
+                back[index] = transform.backward(there[index], *variable.owner.inputs)
+        with uncompiled():
+            return function(free, [*there, *back])
+
+    @cached_property
+    def _density(self) -> Any:
+        from pytensor.graph.rewriting.utils import rewrite_graph
+
+        if self._compiled:
+            return function(self.model.value_vars, self.model.logp())
+        with uncompiled():  # unstabilised, log(1 - sigmoid(40)) would be minus infinity
+            logp = rewrite_graph(self.model.logp(), include=["canonicalize", "stabilize"])
+            return function(self.model.value_vars, logp)
+
+
+def _vectorized(inputs: list[Any], outputs: list[Any]) -> Any:
+    """A function of inputs that have a leading draw axis."""
+    import pytensor.tensor as pt
+    from pytensor.graph.replace import vectorize_graph
+
+    batched = {v: pt.tensor(dtype=v.dtype, shape=(None, *v.type.shape)) for v in inputs}
+    try:
+        vectorized = vectorize_graph(outputs, batched)
+    except (TypeError, NotImplementedError):  # a product with a sparse matrix, say
+        return partial(_draw_by_draw, function(inputs, outputs))
+    # A deterministic of the data alone gets no draw axis from that.
+    pairs = zip(vectorized, outputs, strict=True)
+    vectorized = [new if new.ndim > old.ndim else new[None] for new, old in pairs]
+    return function(list(batched.values()), vectorized)
+
+
+def _draw_by_draw(compiled: Any, *inputs: Array) -> list[Array]:
+    by_draw = [compiled(*map(np.asarray, draw)) for draw in zip(*inputs, strict=True)]
+    return [np.stack(output) for output in zip(*by_draw, strict=True)]

@@ -1,0 +1,123 @@
+"""What the two Stan backends share."""
+
+import copy
+import os
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from sbcray.backends.budgets import CONTINUED_DRAWS, Budget
+from sbcray.backends.fits import nuts_fit
+from sbcray.backends.mcmc import MCMC, library_seed
+from sbcray.backends.stan.data import part_names
+from sbcray.backends.stan.model import StanModel
+from sbcray.backends.stan.program import StanProgram, StanSource
+from sbcray.errors import SBCError
+from sbcray.interfaces import Fit
+from sbcray.usercode.fingerprint import fingerprint
+from sbcray.values import Array, Values
+
+STAN_STATS = {
+    "diverging": "divergent__",
+    "tree_depth": "treedepth__",
+    "energy": "energy__",
+    "lp": "lp__",
+}
+
+
+@dataclass(frozen=True)
+class Run:
+    """One call of NUTS: its output, shaped ``(chain, draw, *shape)``, and its tuning.
+
+    Stan takes one step size for all chains, and the smallest suits each.
+    """
+
+    columns: dict[str, Array]
+    inv_metric: Any
+    step_size: float
+    log: str = ""
+
+    def point(self, chain: int, draw: int) -> Values:
+        return {name: values[chain, draw] for name, values in self.columns.items()}
+
+
+class StanBackend(MCMC):
+    runs: list[Run]
+    """The stretches that make up the last fit's chains, which `refits` continues."""
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str],
+        *,
+        include_paths: Sequence[str | os.PathLike[str]] = (),
+        **settings: Any,
+    ) -> None:
+        super().__init__(**settings)
+        self._model = StanModel(StanSource.of(model, include_paths))
+
+    def prepare(self) -> None:
+        self._model = copy.copy(self._model)
+        self._model.prepare()
+        if self.options.get("save_warmup"):
+            raise SBCError("save_warmup would mix warm-up into the draws that are ranked.")
+
+    def as_model(self) -> StanModel:
+        return self._model
+
+    @property
+    def program(self) -> StanProgram:
+        return self._model.program
+
+    def fingerprint(self) -> str:
+        return fingerprint(type(self), self.program.code, self.settings())
+
+    def describe(self) -> dict[str, Any]:
+        return self.settings() | {"program": self.program.text}
+
+    def sampled_names(self) -> list[str]:
+        return part_names(self.program.declarations("parameters"))
+
+    def adapts_metric_early(self, budget: Budget) -> bool:
+        """Whether to leave the unit metric early.
+
+        Stan keeps it for a hundred iterations, and where scales differ their deep trees cost as
+        much as the rest of a short fit. The last budget, and a user's own settings, get Stan as it
+        comes.
+        """
+        return budget in self.budgets[:-1] and not self.options
+
+    def refits(self, data: Values, rng: np.random.Generator) -> Iterator[Fit]:
+        """The first chains are continued, in place of the middle budget, where they can be."""
+        first, *later = self.budgets
+        # Continuing takes a new seed, under which transformed data would be drawn anew.
+        if self.adapts_metric_early(first) and not self.program.draws_data:
+            for draws in CONTINUED_DRAWS:
+                more = replace(first, warmup=0, draws=draws)
+                run = self.continue_run(self.runs[-1], data, more, library_seed(rng))
+                if run is None:
+                    break
+                self.runs.append(run)
+                later = later[-1:]
+                yield self.fit_of(self.runs)
+        for budget in later:
+            yield self.sample(data, budget, library_seed(rng))
+
+    @abstractmethod
+    def continue_run(self, run: Run, data: Values, budget: Budget, seed: int) -> Run | None:
+        """More draws from where a run ended, if that point can be recovered."""
+
+    def fit_of(self, runs: list[Run]) -> Fit:
+        columns = {}
+        for name in runs[0].columns:
+            columns[name] = np.hstack([run.columns[name] for run in runs])
+        stats = {ours: columns[theirs] for ours, theirs in STAN_STATS.items()}
+        log = "".join(run.log for run in runs)
+        return nuts_fit(program_outputs(columns), stats, self.max_treedepth or 10, log=log)
+
+
+def program_outputs(columns: dict[str, Array]) -> dict[str, Array]:
+    """Without the algorithm's own columns."""
+    return {name: values for name, values in columns.items() if not name.endswith("__")}

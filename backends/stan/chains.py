@@ -1,0 +1,90 @@
+"""Running stanli's chains with little warm-up: a pilot run before it, and never a second one."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from sbcray.backends.stan.backend import STAN_STATS, Run
+from sbcray.backends.stan.engine import Bound
+from sbcray.values import Array
+
+_PILOT_ITERATIONS, _PILOT_DEPTH = 30, 5
+_MEASURED = range(-19, 0, 2)  # ten of the pilot's last iterations
+
+
+def run_chains(model: Bound, **settings: Any) -> Run:
+    fit = model.sample(**settings)
+    stats = {name: fit[name].reshape(fit.n_chains, -1) for name in STAN_STATS.values()}
+    draws = {name: fit.draws(name) for name in fit.variables}
+    return Run(draws | stats, fit.inv_metric, fit.step_size.min())
+
+
+def pilot_settings(model: Bound, **settings: Any) -> dict[str, Any]:
+    """Each chain's start and first metric, from a few shallow iterations.
+
+    The variance is nutpie's estimate, sd(position) / sd(gradient). For independent normals that is
+    exact, however far out the chain still is.
+    """
+    shallow = {"warmup": _PILOT_ITERATIONS, "samples": 1, "max_depth": _PILOT_DEPTH}
+    pilot = run_chains(model, save_warmup=True, **settings | shallow)
+    found = _positions_and_gradients(model, pilot, _MEASURED)
+    if found is None:
+        return {}
+    positions, gradients = found
+    with np.errstate(all="ignore"):
+        variances = _spread(positions) / _spread(gradients)
+    usable = np.isfinite(variances) & (variances > 0)
+    return {"inits": positions[:, -1], "inv_metric": np.where(usable, variances, 1)}
+
+
+def continuing_settings(model: Bound, run: Run) -> dict[str, Any] | None:
+    """Settings that continue from the end of a run, if that point can be recovered."""
+    found = _positions_and_gradients(model, run, range(-1, 0))
+    if found is None:
+        return None
+    positions, _ = found
+    tuned = {"inv_metric": run.inv_metric, "step_size": run.step_size, "adapt_engaged": False}
+    return tuned | {"inits": positions[:, -1]}
+
+
+def lost_draws(model: Bound, run: Run) -> bool:
+    """Whether generated quantities raised an error, for which stanli makes a whole draw NaN."""
+    return any(np.isnan(run.columns[name]).any() for name in run.columns.keys() & model.parameters)
+
+
+def with_generated_quantities(run: Run, lost: Run, model: Bound, seeds: Iterable[int]) -> Run:
+    """A run that has none, with those of `model`, shaped as in the run that `lost` draws.
+
+    Each draw takes one of `seeds`. Where they raise an error they are NaN, as in CmdStan.
+    """
+    names = [name for name in lost.columns if name not in run.columns]
+    if not names:
+        return run
+    generated = {name: np.full_like(lost.columns[name], np.nan) for name in names}
+    for at, seed in zip(np.ndindex(run.columns["lp__"].shape), seeds, strict=False):
+        with suppress(ValueError, RuntimeError):  # the draw may have been rounded onto a bound
+            outputs = model.outputs(seed, model.position(run.point(*at)))
+            for name in names:
+                generated[name][at] = outputs[name]
+    return replace(run, columns=run.columns | generated)
+
+
+def _spread(values: Array) -> Array:
+    """Each chain's sd, from differences, so that what stood still gives exactly 0."""
+    return np.asarray((values - values[:, :1]).std(axis=1))
+
+
+def _positions_and_gradients(model: Bound, run: Run, draws: range) -> tuple[Array, Array] | None:
+    """Shaped ``(chain, draw, axis)``. None if one of the draws was rounded onto a bound."""
+    shape = len(run.inv_metric), len(draws), model.size
+    positions, gradients = np.empty(shape), np.empty(shape)
+    try:
+        for chain, index in np.ndindex(shape[:2]):
+            positions[chain, index] = model.position(run.point(chain, draws[index]))
+            gradients[chain, index] = model.gradient(positions[chain, index])
+    except (ValueError, RuntimeError):
+        return None
+    return (positions, gradients) if np.isfinite(positions + gradients).all() else None

@@ -1,0 +1,1 @@
+"""Compiling a program with CmdStan, and running it."""

@@ -1,0 +1,113 @@
+"""The statements of a Stan program that make its prior, for a reader to check."""
+
+import operator
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from sbcray.backends.stan import syntax as stan
+from sbcray.backends.stan.printer import statement_text
+from sbcray.backends.stan.program import StanProgram
+from sbcray.values import Values
+
+_OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "&&": lambda left, right: bool(left and right),
+    "||": lambda left, right: bool(left or right),
+}
+_UNCONSTRAINED = "real", "vector", "row_vector", "matrix"
+
+
+def prior_text(program: StanProgram, data: Values) -> str:
+    """What adds to the density under these data, what that reads, and the parameters' bounds."""
+    body = program.blocks.get("transformed parameters", ()) + program.blocks.get("model", ())
+    statements = _needed(stan.rewritten(body, partial(_as_run, data)))
+    bounded = {v.name: v for v in program.declarations("parameters") if _is_constrained(v.type)}
+    # Each declaration leads its first use, since a summary shows only the first lines.
+    shown: list[stan.Statement] = []
+    for statement in statements:
+        shown += [bounded.pop(name) for name in _names(statement) if name in bounded]
+        shown.append(statement)
+    lines = [statement_text(statement) for statement in (*bounded.values(), *shown)]
+    scalars = [name for name in program.declared("data") if not np.ndim(data[name])]
+    switches = ", ".join(f"{name} = {data[name]}" for name in scalars)
+    return "\n".join([*lines, f"// with {switches or 'its data'}"])
+
+
+def _as_run(data: Values, statement: stan.Statement) -> stan.Body:
+    """Without what the data switch off: a branch, a loop with no turns, or a term with no rows."""
+    match statement:
+        case stan.If(condition, body, otherwise) if _value(condition, data) is not None:
+            return body if _value(condition, data) else otherwise
+        case stan.For(over=stan.Range(stan.Literal("1"), last)) if _value(last, data) == 0:
+            return ()
+        case (
+            stan.Distribution(variate=stan.Name(name))
+            | stan.Assignment(value=stan.Call(arguments=(stan.Name(name), *_), conditional=True))
+        ) if name in data and not np.size(data[name]):
+            return ()
+        case stan.Scope(body):
+            return body
+    return (statement,)
+
+
+def _value(expression: stan.Expression | None, data: Values) -> Any:
+    """That of a simple condition on the data, and otherwise None."""
+    match expression:
+        case stan.Name(name) if name in data and not np.ndim(data[name]):
+            return data[name]
+        case stan.Literal(text) if text.isdigit():
+            return int(text)
+        case stan.Unary("!", operand):
+            value = _value(operand, data)
+            return None if value is None else not value
+        case stan.Binary(left, symbol, right) if symbol in _OPERATORS:
+            first, second = _value(left, data), _value(right, data)
+            if first is not None and second is not None:
+                return _OPERATORS[symbol](first, second)
+    return None
+
+
+def _needed(body: stan.Body) -> stan.Body:
+    """The statements that shape the density, and those that compute what they read."""
+    read: set[str] = set()
+    while True:
+        kept = stan.rewritten(body, partial(_if_needed, read))
+        if read.issuperset(_names(kept)):
+            return kept
+        read.update(_names(kept))
+
+
+def _if_needed(read: set[str], statement: stan.Statement) -> Iterable[stan.Statement]:
+    needed = any(map(stan.adds_density, stan.walk(statement)))
+    match statement:
+        case stan.Declaration(name=name, value=value):
+            needed |= name in read and value is not None
+        case stan.Assignment(left):
+            while isinstance(left, stan.Indexed | stan.Member):
+                left = left.base
+            needed |= not read.isdisjoint(_names(left))
+        case stan.CallStatement(call):
+            needed |= call.function == "reject"
+        case stan.If(_, body, otherwise):
+            needed = bool(body or otherwise)
+        case stan.For(body=body) | stan.While(body=body):
+            needed = bool(body)
+        case stan.Jump():
+            needed = True
+    return [statement] if needed else []
+
+
+def _names(root: object) -> list[str]:
+    return [node.name for node in stan.walk(root) if isinstance(node, stan.Name)]
+
+
+def _is_constrained(kind: stan.Type) -> bool:
+    return bool(kind.bounds) or kind.name not in _UNCONSTRAINED

@@ -1,0 +1,51 @@
+"""What a test is made of."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from sbcray.analysis.findings import MISMATCHED, Explanation
+from sbcray.analysis.table import RankTable
+from sbcray.values import Array
+
+
+class Statistic(NamedTuple):
+    """For each quantity: its p-value, its effect in the test's own terms, and any covariate."""
+
+    p_values: Array
+    effects: Array
+    covariates: list[tuple[str, str]] | None = None
+
+
+class Bet(Protocol):
+    """Wagers on the next ranks, none of which gains on average under a right model."""
+
+    def log_gains(self, cells: Array, centres: Array, covariates: Array) -> Array:
+        """For the next simulations of a `RankTable`, shaped ``(simulation, quantity, wager)``."""
+
+    def stakes(self) -> Array:
+        """What is put on each wager."""
+
+
+Explain = Callable[[RankTable, int, Statistic], Explanation]
+
+
+@dataclass(frozen=True)
+class Test:
+    """
+    Attributes:
+        share: Its share of the false-alarm level. 0 for a test that a right model never fails.
+        statistic: Given a table, and the p-value above which 1 will do, if that saves work.
+        explain: The fault behind a rejection in one column of the table.
+        explain_density: The same where that column is the log density.
+        bets: For stopping early. Each is made from the numbers of quantities and covariates.
+        of_dependence: It tests what ranks depend on, and not their distribution.
+    """
+
+    name: str
+    share: float
+    statistic: Callable[[RankTable, float], Statistic]
+    explain: Explain
+    explain_density: Explain = lambda *_: Explanation(MISMATCHED)
+    bets: tuple[Callable[[int, int], Bet], ...] = ()
+    of_dependence: bool = False

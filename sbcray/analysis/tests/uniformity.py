@@ -1,0 +1,193 @@
+"""Four exact tests that ranks are uniform."""
+
+from functools import lru_cache, partial
+
+import numpy as np
+from scipy import fft
+from scipy.special import bdtrc, logsumexp
+
+from sbcray.analysis import bands
+from sbcray.analysis.findings import JOINT_CAUSES, Explanation, Fault
+from sbcray.analysis.table import RankTable
+from sbcray.analysis.tests.bets import BOTH_WAYS, FixedBet, HistogramBet
+from sbcray.analysis.tests.record import Statistic, Test
+from sbcray.ranking.ranks import CELL_SCORES, CELLS, cell_probabilities
+from sbcray.values import Array
+
+# Whole-number scores, so that the distribution of their sum is a convolution.
+SCORES = {
+    "location": np.rint(20 * CELL_SCORES).astype(int),
+    "scale": np.rint(10 * CELL_SCORES**2).astype(int),
+}
+_FFT_NOISE = 1e-12
+_END_SHARE = 2 / CELLS
+
+
+def score_test(counts: Array, test: str) -> tuple[Array, Array]:
+    """For the "location" or "scale" sum: 1 if it is too large, else -1; and two-sided p-values."""
+    scores = SCORES[test]
+    n, sums = counts.sum(axis=1), counts @ scores
+    tail = np.empty(len(counts))
+    for size in np.unique(n):
+        rows = n == size
+        tail[rows] = _smaller_tail(int(size), test)[sums[rows] - size * scores.min()]
+    # Far out, Chernoff's bound takes over from the transform, so that findings still sort.
+    tilts = np.geomspace(1e-4, 2, 60) * BOTH_WAYS
+    log_moments = logsumexp(tilts[..., None] * scores, axis=-1) - np.log(CELLS)
+    bound = np.exp((n[:, None, None] * log_moments - sums[:, None, None] * tilts).min(axis=(1, 2)))
+    p_values = np.minimum(2 * np.minimum(np.maximum(tail, _FFT_NOISE), bound), 1)
+    return np.where(sums > n * scores.mean(), 1, -1), p_values
+
+
+@lru_cache(maxsize=8)
+def _smaller_tail(n: int, test: str) -> Array:
+    one = np.bincount(SCORES[test] - SCORES[test].min()) / CELLS
+    support = n * (len(one) - 1) + 1
+    size = fft.next_fast_len(max(support, len(one)), real=True)
+    spectrum = fft.rfft(one, size)
+    matters = np.abs(spectrum) > 1e-30 ** (1 / max(n, 1))
+    spectrum[matters], spectrum[~matters] = spectrum[matters] ** n, 0
+    chances = fft.irfft(spectrum, size)[:support]
+    return np.asarray(np.minimum(np.cumsum(chances), np.cumsum(chances[::-1])[::-1]))
+
+
+def extremes(counts: Array) -> Array:
+    """P-values for too many truths in the first and last cell."""
+    return np.asarray(bdtrc(counts[:, 0] + counts[:, -1] - 1, counts.sum(axis=1), _END_SHARE))
+
+
+def _score_statistic(test: str, table: RankTable, _: float) -> Statistic:
+    signs, p_values = score_test(table.counts, test)
+    return Statistic(p_values, signs)
+
+
+_BIAS = (
+    "a prior centred elsewhere than the generator's, an index or sign error, a missing term, "
+    "or a missing Jacobian"
+)
+TOO_HIGH = Fault("the posterior is too high", _BIAS, "rank_hist")
+TOO_LOW = Fault("the posterior is too low", _BIAS, "rank_hist")
+IMPLAUSIBLE = Fault(
+    "the model finds the truth less plausible than its own draws", JOINT_CAUSES, "rank_hist"
+)
+TOO_PLAUSIBLE = Fault(
+    "the model finds the truth more plausible than its own draws", JOINT_CAUSES, "rank_hist"
+)
+
+
+def _explain_location(table: RankTable, column: int, statistic: Statistic) -> Explanation:
+    sign = statistic.effects[column]
+    bias = sign * table.errors(column).mean()
+    size = f", by about {bias:.2g} posterior sd" if bias > 0 else ""
+    return Explanation(TOO_LOW if sign > 0 else TOO_HIGH, size)
+
+
+def _explain_plausibility(table: RankTable, column: int, statistic: Statistic) -> Explanation:
+    return Explanation(TOO_PLAUSIBLE if statistic.effects[column] > 0 else IMPLAUSIBLE)
+
+
+LOCATION = Test(
+    "location",
+    share=0.25,
+    statistic=partial(_score_statistic, "location"),
+    explain=_explain_location,
+    explain_density=_explain_plausibility,
+    bets=(FixedBet(0.2, cell_probabilities(BOTH_WAYS * [0.1, 0.2, 0.4, 0.8, 1.6], 1)),),
+)
+
+TOO_NARROW = Fault(
+    "the posterior is too narrow",
+    "a prior or data counted twice, a prior tighter than the generator's, noise that the model "
+    "leaves out, or an approximate sampler",
+    "coverage",
+)
+TOO_WIDE = Fault(
+    "the posterior is too wide",
+    "a prior wider than the generator's, a variance given where an sd belongs, or a "
+    "down-weighted likelihood",
+    "coverage",
+)
+OFF_CENTRE = Fault(
+    "the truth is too often far from the posterior's centre", _BIAS, "rank_hist", vague=True
+)
+
+
+def _explain_scale(table: RankTable, column: int, statistic: Statistic) -> Explanation:
+    errors, narrow = table.errors(column), statistic.effects[column] > 0
+    spread = errors.std()
+    # The statistic is not centred, so a bias alone can raise it.
+    if narrow and spread**2 - 1 < min(errors.mean() ** 2, 5 * np.sqrt(2 / len(errors))):
+        return Explanation(OFF_CENTRE)
+    size = f": the errors are about {spread:.2g} times its sd" if (spread > 1) == narrow else ""
+    return Explanation(TOO_NARROW if narrow else TOO_WIDE, size)
+
+
+SCALE = Test(
+    "scale",
+    share=0.15,
+    statistic=partial(_score_statistic, "scale"),
+    explain=_explain_scale,
+    bets=(
+        FixedBet(0.2, cell_probabilities(0, np.array([0.3, 0.5, 0.7, 0.85, 1.2, 1.45, 2, 3]))),
+        FixedBet(0.05, cell_probabilities((BOTH_WAYS * [0.4, 1.2]).ravel(), np.c_[[0.6, 1.6]])),
+    ),
+)
+
+BEYOND_THE_DRAWS = Fault(
+    "the truth is too often beyond nearly all the draws",
+    "a mode that some fits miss, tails that are too light, or a bound that the generator lacks",
+    "recovery",
+)
+_END_MASSES = np.c_[[0.03, 0.1, 0.3]]
+_ENDS = np.isin(np.arange(CELLS), [0, CELLS - 1]) / 2
+
+
+def _extremes_statistic(table: RankTable, _: float) -> Statistic:
+    return Statistic(extremes(table.counts), table.counts[:, 0] + table.counts[:, -1])
+
+
+def _explain_extremes(table: RankTable, column: int, statistic: Statistic) -> Explanation:
+    share = statistic.effects[column] / table.counts[column].sum()
+    return Explanation(BEYOND_THE_DRAWS, f": in {share:.1%} of fits, not {_END_SHARE:.0%}")
+
+
+# Most faults that this test and the next one see trip another too, so their shares are small.
+EXTREMES = Test(
+    "extremes",
+    share=0.1,
+    statistic=_extremes_statistic,
+    explain=_explain_extremes,
+    bets=(FixedBet(0.1, (1 - _END_MASSES) / CELLS + _END_MASSES * _ENDS),),
+)
+
+WRONG_SHAPE = Fault(
+    "the posterior has the wrong shape",
+    "a prior or likelihood of another family than the generator's, or an approximate sampler",
+    "ecdf_diff",
+    vague=True,
+)
+
+
+def _shape_statistic(table: RankTable, relevant: float) -> Statistic:
+    gammas = bands.gamma(table.counts)
+    p_values = np.ones(len(gammas))
+    for column in np.flatnonzero(gammas / 2 < relevant):  # a p-value is at least half of gamma
+        p_values[column] = bands.p_value(int(table.counts[column].sum()), float(gammas[column]))
+    return Statistic(p_values, gammas)
+
+
+def _explain_shape(table: RankTable, column: int, statistic: Statistic) -> Explanation:
+    counts = table.counts[column]
+    edge = int(bands.tails(counts).argmin()) + 1
+    share = counts[:edge].sum() / counts.sum()
+    size = f": {share:.0%} of truths are below its {edge / CELLS:.0%} quantile"
+    return Explanation(WRONG_SHAPE, size)
+
+
+SHAPE = Test(
+    "shape",
+    share=0.1,
+    statistic=_shape_statistic,
+    explain=_explain_shape,
+    bets=(partial(HistogramBet, 0.05),),
+)

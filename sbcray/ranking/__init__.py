@@ -1,0 +1,1 @@
+"""From one fit to rows of stats: scalars, diagnostics and ranks. The workers' side."""

@@ -1,0 +1,40 @@
+"""When a fit's chains are long enough, and when they cannot be trusted."""
+
+import numpy as np
+
+from sbcray.ranking.diagnostics import smaller_ess
+from sbcray.values import Array
+
+RHAT_LIMIT = 1.05
+"""At a few hundred draws a chain, noise alone often passes the usual 1.01."""
+
+WANTED_ESS = 100
+LOWEST_ESS = 40
+"""Automatic thinning keeps false alarms at their level down to this ESS."""
+
+# One fit's ESS and R-hat are noisy. Right chains with a true ESS of 40 pass these limits in under
+# 5% of fits, with 1, 2 or 4 chains; they would pass 40 and 1.05 themselves in half or more.
+UNRELIABLE_ESS = 10
+UNRELIABLE_RHAT = 1.2
+
+
+def converged(columns: dict[str, Array]) -> bool:
+    """Whether a longer fit would be wasted. Undefined values are no reason for one."""
+    return not ((smaller_ess(columns) < WANTED_ESS) | (columns["rhat"] > RHAT_LIMIT)).any()
+
+
+def unreliable(columns: dict[str, Array], independent: bool) -> Array:
+    """Which scalars have NaN draws, or chains that are stuck, apart or too short to judge."""
+    ess = smaller_ess(columns)
+    unmixed = (ess < UNRELIABLE_ESS) | (columns["rhat"] > UNRELIABLE_RHAT)
+    unmixed |= np.isnan(ess) & (columns["sd"] > 0)
+    return np.asarray((columns["nan_draws"] > 0) | (unmixed & (not independent)))
+
+
+def worst(columns: dict[str, Array]) -> dict[str, float]:
+    """A fit's worst R-hat and ESS among the scalars that have one."""
+    return {
+        "max_rhat": float(np.fmax.reduce(columns["rhat"], initial=np.nan)),
+        "min_ess_bulk": float(np.fmin.reduce(columns["ess_bulk"], initial=np.nan)),
+        "min_ess_tail": float(np.fmin.reduce(columns["ess_tail"], initial=np.nan)),
+    }

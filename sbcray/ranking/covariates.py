@@ -1,0 +1,34 @@
+"""The few numbers of each data item that ranks are tested against."""
+
+import numpy as np
+
+from sbcray.values import NUMBERS, Array, Values
+
+COVARIATES = ("mean", "sd", "trend", "first_row", "last_row")
+
+
+def covariates_of(data: Values) -> dict[str, dict[str, float]]:
+    """Each item's `COVARIATES`, as far as it has them."""
+    return {
+        name: dict(zip(COVARIATES, _of_item(np.asarray(item)), strict=False))
+        for name, item in data.items()
+    }
+
+
+def _of_item(item: Array) -> tuple[float, ...]:
+    """The trend is the slope along the first axis, and exposes a fit that skips many rows.
+
+    The first and last rows, less the mean, expose a loop that is off by one.
+    """
+    if item.dtype.kind not in NUMBERS or not item.size:
+        return ()
+    if item.size == 1:
+        return (float(item.item()),)
+    with np.errstate(all="ignore"):
+        mean = item.sum(dtype=np.float64) / item.size
+        centred = (item - mean).reshape(len(item), -1)
+        sd = np.sqrt(np.square(centred).sum() / item.size)
+        rows, columns = centred.sum(axis=1), centred.shape[1]
+        positions = np.arange(len(item)) - (len(item) - 1) / 2
+        trend = (rows * positions).sum() / item.size
+        return mean, sd, trend, rows[0] / columns, rows[-1] / columns

@@ -1,0 +1,182 @@
+"""From the named values of fits to rows of stats."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sbcray.errors import SBCError, quoted
+from sbcray.interfaces import LOG_DENSITY, Fit, Simulation
+from sbcray.ranking.derived import Derived, Evaluation
+from sbcray.ranking.rounding import DOUBLE, epsilon_of
+from sbcray.ranking.scalars import Patterns, Scalars, scalars_of
+from sbcray.ranking.stats import Columns, Thinning, summarise, summarise_costly
+from sbcray.streams import tie_stream
+from sbcray.values import Array
+
+RANKING_VERSION = 1  # raise it when the same draws would give other stats: stores then refit
+
+# Small fits are summarised together, up to this many draws, to share NumPy's overhead.
+_POOLED_DRAWS = 400_000
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Stats, a row for each scalar. `sims` has an entry for each of `scalars`."""
+
+    sims: list[int]
+    scalars: list[Scalars]
+    columns: Columns
+
+
+@dataclass(frozen=True)
+class ScalarDraws:
+    """Scalars of one fit, ready to summarise. `draws` is shaped ``(scalar, chain, draw)``."""
+
+    sim: int
+    scalars: list[Scalars]
+    truth: Array
+    draws: Array
+    noise: Array
+    epsilon: Array
+    independent: bool
+
+
+@dataclass(frozen=True)
+class FittedSimulation:
+    """A simulation and its fit. `seed` and `stream` key its tie-breaking."""
+
+    sim: int
+    seed: int
+    stream: int
+    simulation: Simulation
+    fit: Fit
+
+    def scalars(self, patterns: Patterns) -> list[Scalars]:
+        """The parts of the truth that `patterns` choose."""
+        coords = {**self.fit.coords, **self.simulation.coords}
+        every = (
+            scalars_of(k, np.shape(v), coords, patterns) for k, v in self.simulation.truth.items()
+        )
+        return [scalars for scalars in every if scalars.labels]
+
+    def parameters(self, scalars: list[Scalars]) -> ScalarDraws:
+        """The truth beside the fit's draws of it. Anything that does not line up is an error."""
+        truth, draws = self.simulation.truth, self.fit.draws
+        if lacking := [s.name for s in scalars if s.name not in draws]:
+            raise SBCError(
+                f"The truth has {quoted(lacking)}, but the fit has only {quoted(draws)}.\n"
+                "Use the model's names in the generator, or choose what to rank with `variables`."
+            )
+        for name in (s.name for s in scalars):
+            if draws[name].shape[2:] != np.shape(truth[name]):
+                axes = "draw" if self.fit.independent else "chain, draw"
+                raise SBCError(
+                    f'The truth "{name}" has shape {np.shape(truth[name])}, but the fit\'s has '
+                    f"shape {draws[name].shape[2:]}, after its leading ({axes}).\n"
+                    "Check that the generator and the model agree on its size."
+                )
+        return self._scalar_draws(scalars, truth, draws)
+
+    def log_density(self, truth: float, draws: Array) -> ScalarDraws:
+        return self._scalar_draws(
+            [scalars_of(LOG_DENSITY, ())], {LOG_DENSITY: truth}, {LOG_DENSITY: draws}
+        )
+
+    def derived(self, derived: Derived, thinning: Thinning | None = None) -> ScalarDraws | Rows:
+        evaluation = Evaluation(derived, self.simulation, self.fit)
+        name, truth = derived.name, evaluation.truth
+        scalars = scalars_of(name, truth.shape)
+        if derived.vectorized or not truth.size:
+            return self._scalar_draws(
+                [scalars], {name: truth}, {name: evaluation.draws()}, evaluation.epsilon
+            )
+        noise = self._noise(scalars, truth.size)
+        epsilon = np.full(truth.size, evaluation.epsilon)
+        columns = summarise_costly(
+            truth.ravel(),
+            evaluation.at,
+            evaluation.shape,
+            noise,
+            epsilon,
+            self.fit.independent,
+            thinning,
+        )
+        return Rows([self.sim], [scalars], columns)
+
+    def _scalar_draws(
+        self,
+        scalars: list[Scalars],
+        truth: Mapping[str, Any],
+        draws: Mapping[str, Array],
+        finest: float = DOUBLE,
+    ) -> ScalarDraws:
+        """`finest` is the epsilon of what the values were computed from."""
+        parts = []
+        for s in scalars:
+            values, sampled = np.ravel(truth[s.name]), draws[s.name]
+            by_scalar = sampled.reshape(*sampled.shape[:2], values.size).transpose(2, 0, 1)
+            noise = self._noise(s, values.size)
+            epsilon = np.full(len(s.positions), max(finest, epsilon_of(values, sampled)))
+            parts.append((values[s.positions], by_scalar[s.positions], noise, epsilon))
+        true, stacked, noise, epsilon = (
+            np.concatenate(p, dtype=np.float64) for p in zip(*parts, strict=True)
+        )
+        return ScalarDraws(self.sim, scalars, true, stacked, noise, epsilon, self.fit.independent)
+
+    def _noise(self, scalars: Scalars, size: int) -> Array:
+        return tie_stream(self.seed, self.stream, scalars.name).random((size, 2))[scalars.positions]
+
+
+def rows_of(
+    items: Iterable[ScalarDraws | Rows], thinning: Thinning | None = None
+) -> Iterator[Rows]:
+    """Summarise the draws among `items`, in order and in bounded memory."""
+    pool: list[ScalarDraws] = []
+    size = 0
+    for item in items:
+        if pool and (
+            isinstance(item, Rows) or size > _POOLED_DRAWS or _kind(item) != _kind(pool[0])
+        ):
+            yield _summarised(pool, thinning)
+            pool, size = [], 0
+        if isinstance(item, Rows):
+            yield item
+        elif item.draws.size:
+            pool.append(item)
+            size += item.draws.size
+    if pool:
+        yield _summarised(pool, thinning)
+
+
+def _kind(part: ScalarDraws) -> object:
+    return part.draws.shape[1:], part.independent
+
+
+def _summarised(parts: list[ScalarDraws], thinning: Thinning | None) -> Rows:
+    truth, draws, noise, epsilon = (
+        np.concatenate([getattr(part, field) for part in parts])
+        for field in ("truth", "draws", "noise", "epsilon")
+    )
+    return Rows(
+        [part.sim for part in parts for _ in part.scalars],
+        [scalars for part in parts for scalars in part.scalars],
+        summarise(truth, draws, noise, epsilon, parts[0].independent, thinning),
+    )
+
+
+def columns_of(parts: Iterable[Rows]) -> dict[str, Any]:
+    """The rows as whole columns, each scalar with its simulation, label, name and index."""
+    rows = list(parts)
+    if not rows:
+        return {}
+    every = [scalars for part in rows for scalars in part.scalars]
+    sims = [sim for part in rows for sim in part.sims]
+    labels = {
+        "sim": np.repeat(sims, [len(scalars.labels) for scalars in every]),
+        "variable": [label for scalars in every for label in scalars.labels],
+        "name": [scalars.name for scalars in every for _ in scalars.labels],
+        "index": [index for scalars in every for index in scalars.indices],
+    }
+    return labels | {k: np.concatenate([part.columns[k] for part in rows]) for k in rows[0].columns}

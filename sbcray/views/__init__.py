@@ -1,0 +1,1 @@
+"""Filtering, pooling, reranking and narrating stored rows. `Results` is their public face."""

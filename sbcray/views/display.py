@@ -1,0 +1,73 @@
+"""A view's narrative as text for a terminal, and as HTML for a notebook or report."""
+
+import textwrap
+from html import escape
+
+from sbcray.views.narrative import Narrative
+from sbcray.views.view import View
+
+_WIDTH = 100
+_MOST_PRIOR_LINES = 20
+_COLOURS = {"pass": "#007a5a", "fail": "#c04e00", "inconclusive": "#767676"}
+
+
+def as_text(view: View) -> str:
+    story = Narrative.of(view)
+
+    def wrapped(text: str, indent: int, hanging: int = 0) -> str:
+        return textwrap.fill(
+            text,
+            _WIDTH,
+            initial_indent=" " * indent,
+            subsequent_indent=" " * (indent + hanging),
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+
+    blocks = [
+        [f"{story.status.upper()}: {story.headline}", *(wrapped(r, 2) for r in story.remarks)]
+    ]
+    for point in story.points:
+        blocks.append(
+            [f"  {point.subject}  {point.sentence}", *(wrapped(n, 6, 2) for n in point.notes)]
+        )
+    blocks += [[count, *(f"  {note}" for note in notes)] for count, notes in story.fits]
+    if story.prior:
+        lines = [f"  {line}" for line in story.prior.splitlines()]
+        rest = ["  ... results.prior has the rest."] if len(lines) > _MOST_PRIOR_LINES else []
+        blocks.append(["The prior that was checked:", *lines[:_MOST_PRIOR_LINES], *rest])
+    return "\n\n".join("\n".join(block) for block in blocks)
+
+
+def as_html(view: View) -> str:
+    story = Narrative.of(view)
+
+    def items(texts: list[str]) -> str:
+        return (
+            "<ul>" + "".join(f"<li>{escape(text)}</li>" for text in texts) + "</ul>"
+            if texts
+            else ""
+        )
+
+    colour = _COLOURS[story.status]
+    parts = [
+        f'<p><strong style="color:{colour}">{story.status.upper()}</strong>: '
+        f"{escape(story.headline)}</p>",
+        *(f"<p>{escape(remark)}</p>" for remark in story.remarks),
+        *(
+            f"<p><code>{escape(point.subject)}</code> "
+            f"{escape(point.sentence)}</p>{items(point.notes)}"
+            for point in story.points
+        ),
+        *(f"<p>{escape(count)}</p>{items(notes)}" for count, notes in story.fits),
+    ]
+    if story.prior:
+        parts.append(
+            "<details><summary>The prior that was checked</summary>"
+            f"<pre>{escape(story.prior)}</pre></details>"
+        )
+    # The classes keep a notebook from typesetting a label that holds dollar signs.
+    return (
+        f'<div class="tex2jax_ignore mathjax_ignore" style="border-left:4px solid {colour};'
+        f'padding-left:1em;overflow-wrap:anywhere">{"".join(parts)}</div>'
+    )

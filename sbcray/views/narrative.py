@@ -1,0 +1,227 @@
+"""What there is to say about some results, as sentences. Text, notebook and report all show it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from sbcray.analysis.findings import Finding, grouped
+from sbcray.analysis.verdict import Verdict
+from sbcray.errors import counted, error_kind
+from sbcray.ranking.chains import NOTICES
+from sbcray.ranking.convergence import LOWEST_ESS, RHAT_LIMIT
+from sbcray.ranking.levels import LEVELS
+from sbcray.views.reranking import too_little_thinning
+from sbcray.views.view import View
+
+_MOST_GROUPS, _MOST_NAMED, _MOST_ERRORS = 6, 5, 3
+_LOW_BFMI = 0.3
+_CHANCE_NOTICES = 0.05  # independent draws look autocorrelated in the odd fit
+
+
+@dataclass(frozen=True)
+class Point:
+    """A group of findings: the worst one, and what to do about them."""
+
+    subject: str
+    sentence: str
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class Narrative:
+    status: str
+    headline: str
+    remarks: list[str]
+    points: list[Point]
+    fits: list[tuple[str, list[str]]]
+    """For each backend, a count of its fits and the warnings about them."""
+
+    prior: str | None
+
+    @classmethod
+    def of(cls, view: View) -> "Narrative":
+        verdict, groups = view.verdict, grouped(view.verdict.details)
+        found = "miscalibration found" if verdict.details else "no miscalibration found"
+        scope = (
+            f"{counted(view.fits['sim'].nunique(), 'simulation')} of "
+            f"{counted(len(verdict.ranking), 'quantity')}"
+        )
+        if verdict.status == "inconclusive":
+            found = "nothing was rejected"
+        suspect = _suspect_samplers(view)
+        remarks = list(verdict.doubts)
+        if suspect:
+            remarks.insert(0, "The sampler may be the cause of these findings.")
+        if verdict.status == "pass" and verdict.ranking:
+            remarks.append(_sensitivity(verdict))
+        if len(groups) > _MOST_GROUPS:
+            remarks.append(
+                f"The worst {_MOST_GROUPS} of {len(groups)} faults; results.verdict.findings has "
+                "all."
+            )
+        return cls(
+            verdict.status,
+            f"{found} in {scope} ({p_text(verdict.p_value)})",
+            remarks + _unranked_levels(view) + _constants(view),
+            [_point(group, len(view.sets) > 1, suspect) for group in groups[:_MOST_GROUPS]],
+            [_about_fits(view, backend) for backend in view.sets],
+            view.prior,
+        )
+
+
+def p_text(p_value: float) -> str:
+    if p_value < 1e-99:
+        return "p < 1e-99"
+    return f"p = {p_value:.2g}" if p_value >= 0.001 else f"p = {p_value:.0e}"
+
+
+def left_out(view: View) -> list[str]:
+    """The fits behind no rank, in few words."""
+    failed = sum(health.failed for health in view.health.values())
+    notes = [note for backend in view.sets for note in _dropped(view, backend)]
+    return list(dict.fromkeys([*notes, *([f"{counted(failed, 'fit')} failed."] if failed else [])]))
+
+
+def _suspect_samplers(view: View) -> set[str]:
+    """The backends whose health could explain their findings. No sampler moves the support."""
+    at_fault = {finding.backend for finding in view.verdict.details if finding.test != "support"}
+    return {backend for backend in at_fault if view.health[backend].sampler_doubts(found=True)}
+
+
+def _unranked_levels(view: View) -> list[str]:
+    levels = {name: level for made in view.sets.values() for name, level in made.levels.items()}
+    had = {levels.get(name) for name in view.stats["name"].unique()}
+    unranked = [level for level in LEVELS if level in levels.values() and level not in had]
+    if not (unranked and had):
+        return []
+    names = [name for name, level in levels.items() if level in unranked]
+    return [f"Levels not ranked: {', '.join(unranked)} ({_listed(names)})."]
+
+
+def _constants(view: View) -> list[str]:
+    tested = set(view.verdict.ranking)
+    labels = [label for table in view.tables.values() for label in table.variables]
+    constants = [label for label in dict.fromkeys(labels) if label not in tested]
+    if not constants:
+        return []
+    return [f"Equal to the truth in every draw, and so not tested: {_listed(constants)}."]
+
+
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(names[:_MOST_NAMED]) + more
+
+
+def _sensitivity(verdict: Verdict) -> str:
+    bias, scale = verdict.detectable_bias, verdict.detectable_scale
+    if not np.isfinite(bias):
+        return "Even a large bias could be missed. Run more simulations, or take more draws."
+    if not np.isfinite(scale):
+        return (
+            f"A bias of {bias:.2g} posterior sd would have been caught four times in five. "
+            "A posterior that is too wide takes more simulations or draws to catch."
+        )
+    return (
+        f"A bias of {bias:.2g} posterior sd, or a posterior sd off by a factor of {scale:.3g}, "
+        "would have been caught four times in five."
+    )
+
+
+def _point(group: list[Finding], several_backends: bool, suspect_samplers: set[str]) -> Point:
+    worst, others = group[0], [finding.variable for finding in group[1:]]
+    notes = [f"Likewise: {_listed(others)}."] if others else []
+    causes = worst.fault.causes
+    if worst.backend in suspect_samplers and worst.test != "support":
+        causes = f"the sampler, as said above; or else {causes}"
+    notes.append(f"Likely causes: {causes}.")
+    notes.append(f"See: sbcray.plot.{worst.fault.plot}(results, {worst.variable!r})")
+    subject = f"{worst.backend}: {worst.variable}" if several_backends else worst.variable
+    return Point(subject, f"{worst.message} ({p_text(worst.p_value)})", notes)
+
+
+def _about_fits(view: View, backend: str) -> tuple[str, list[str]]:
+    fits, stats = view.of_backend(view.fits, backend), view.of_backend(view.stats, backend)
+    health = view.health[backend]
+    count = f'Backend "{backend}": {counted(health.fits, "fit")}, {health.failed:,} failed'
+    if fits["seconds"].notna().any():
+        count += f", {1000 * fits['seconds'].mean():,.1f} ms each"
+    notes = [*_unread(view, backend), *_dropped(view, backend), *_failures(fits)]
+    notes += [*_notices(fits), *_warnings(fits, stats)]
+    if view.thinning and (note := too_little_thinning(stats)):
+        notes.append(note)
+    if (attempts := fits["_attempts"].sum()) > len(fits):
+        notes.append(f"The generator's acceptance rate was {100 * len(fits) / attempts:.3g}%.")
+    return count + ".", notes
+
+
+def _dropped(view: View, backend: str) -> Iterator[str]:
+    for dropped in view.dropped:
+        if dropped.backend == backend:
+            failed = f" ({dropped.failed:,} with a failed fit)" if dropped.failed else ""
+            yield (
+                f"Dropped {counted(dropped.count, 'simulation')}{failed} by the rule: "
+                f"{dropped.rule}"
+            )
+
+
+def _failures(fits: pd.DataFrame) -> Iterator[str]:
+    failed = fits[fits["status"] != "ok"]
+    kinds = sorted(
+        (rows for _, rows in failed.groupby(failed["error"].map(error_kind))), key=len, reverse=True
+    )
+    for rows in kinds[:_MOST_ERRORS]:
+        first = rows.iloc[0]
+        error = " ".join(first["error"].partition("\n\n")[0].split())
+        yield (
+            f"{counted(len(rows), 'fit')} failed ({first['status']}), such as simulation "
+            f"{first['sim']}: {error:.400}"
+        )
+    if rest := sum(map(len, kinds[_MOST_ERRORS:])):
+        yield f"{counted(rest, 'fit')} failed in other ways; see results.fits."
+
+
+def _warnings(fits: pd.DataFrame, stats: pd.DataFrame) -> Iterator[str]:
+    def column(name: str) -> "pd.Series[float]":
+        return fits[name].astype(float) if name in fits else pd.Series(np.nan, index=fits.index)
+
+    def per_fit(values: "pd.Series[float]") -> "pd.Series[float]":
+        return fits["sim"].map(values.groupby(stats["sim"]).max()).astype(float)
+
+    ess = pd.Series(np.fmin(stats["ess_bulk"], stats["ess_tail"])).where(stats["rhat"].notna())
+    rhat = per_fit(stats["rhat"])
+    excesses = {  # each is positive where the warning applies, and largest for the worst fit
+        "had divergences": column("divergences"),
+        "hit the maximum tree depth": column("treedepth_hits"),
+        f"had an E-BFMI below {_LOW_BFMI}": _LOW_BFMI - column("min_bfmi"),
+        f"had an R-hat above {RHAT_LIMIT}": rhat - RHAT_LIMIT,
+        f"had an ESS below {LOWEST_ESS}": per_fit(LOWEST_ESS - ess),
+        "had NaN draws": per_fit(stats["nan_draws"]),
+    }
+    for text, excess in excesses.items():
+        if count := int((excess > 0).sum()):
+            worst = fits["sim"].iloc[excess.argmax()]
+            yield (
+                f"Warning: {counted(count, 'fit')} ({count / len(fits):.1%}) {text}; the worst is "
+                f"simulation {worst}."
+            )
+    if count := int((column("refits") > 0).sum()):
+        yield f"{counted(count, 'fit')} needed a longer run."
+
+
+def _notices(fits: pd.DataFrame) -> Iterator[str]:
+    for notice in NOTICES:
+        count = int(fits["_log"].str.startswith(notice, na=False).sum())
+        if count > _CHANCE_NOTICES * len(fits):
+            yield f"Notice, for {counted(count, 'fit')}: {notice}"
+
+
+def _unread(view: View, backend: str) -> Iterator[str]:
+    # After an early stop the store holds a few fits more, which change nothing.
+    stopped = view.stop_early and view.verdict.status == "fail"
+    if (count := view.unread.get(backend)) and not stopped:
+        yield (
+            f"These are the simulations that the run asked for. The store has {count:,} more, "
+            "which sbcray.load reads too, so its verdict may differ."
+        )

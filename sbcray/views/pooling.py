@@ -1,0 +1,97 @@
+"""Several views of one backend as one."""
+
+from dataclasses import replace
+
+import pandas as pd
+
+from sbcray.errors import SBCError, counted, quoted
+from sbcray.interfaces import LOG_DENSITY
+from sbcray.views.reranking import in_order
+from sbcray.views.view import View
+
+
+def pooled(first: View, second: View) -> View:
+    """Simulation ids are kept, unless they clash: then the second's follow the first's."""
+    if len(first.sets) == len(second.sets) == 1:
+        second = _renamed(second, next(iter(first.sets)))
+    _check_alike(first, second)
+    _check_distinct(first, second)
+    clash = first.fits["sim"].isin(second.fits["sim"]).any()
+    shift = int(first.fits["sim"].max()) + 1 if clash else 0
+
+    def both(name: str) -> list[pd.DataFrame]:
+        a, b = (
+            getattr(v, name)[getattr(v, name)["sim"].isin(v.fits["sim"])] for v in (first, second)
+        )
+        if name == "fits":
+            b = b.assign(_reader=b["_reader"] + len(first.readers))
+        return [a, b.assign(sim=b["sim"] + shift)]
+
+    return View(
+        {
+            name: replace(made, keep_draws=made.keep_draws and second.sets[name].keep_draws)
+            for name, made in first.sets.items()
+        },
+        in_order(first, both("fits")),
+        in_order(first, both("stats")),
+        pd.concat(both("covariates")),
+        first.readers + second.readers,
+        first.dropped + second.dropped,
+        first.thinning,
+        first.stop_early or second.stop_early,
+        first.generator if first.generator == second.generator else {},
+        first.derived | second.derived,
+    )
+
+
+def _renamed(view: View, name: str) -> View:
+    return replace(
+        view,
+        sets={name: next(iter(view.sets.values()))},
+        fits=view.fits.assign(backend=name),
+        stats=view.stats.assign(backend=name),
+        dropped=tuple(replace(dropped, backend=name) for dropped in view.dropped),
+    )
+
+
+def _check_alike(first: View, second: View) -> None:
+    backends = [
+        {name: made.backend for name, made in view.sets.items()} for view in (first, second)
+    ]
+    if backends[0] != backends[1]:
+        raise SBCError(
+            "These results come from different backends: the model, its code, its settings or "
+            "the versions that ran it differ, so their ranks cannot be pooled."
+        )
+    if first.thinning != second.thinning:
+        raise SBCError("These results are thinned differently. Combine them first, then thin.")
+    names = [set(view.stats["name"].unique()) - {LOG_DENSITY} for view in (first, second)]
+    if all(names) and names[0] != names[1]:
+        raise SBCError(
+            f"Only one of these results ranks {quoted(sorted(names[0] ^ names[1]))}. "
+            "Select the same quantities in each, or derive after combining."
+        )
+
+
+def _check_distinct(first: View, second: View) -> None:
+    streams = [set(zip(v.fits["_seed"], v.fits["_stream"], strict=True)) for v in (first, second)]
+    if repeated := len(streams[0] & streams[1]) or len(_contents(first) & _contents(second)):
+        raise SBCError(
+            f"These results have {counted(repeated, 'simulation')} in common, and a repeated "
+            "simulation would count twice. To add simulations, run the study with a larger n, "
+            "or run another with a different seed."
+        )
+
+
+def _contents(view: View) -> set[int]:
+    """A hash of each simulation whose truth is too precise to recur by chance.
+
+    Simulations made elsewhere are the same under every seed.
+    """
+    truths = view.stats.drop_duplicates(["sim", "variable"])[["sim", "variable", "truth"]]
+    precise = truths["sim"][truths["truth"] != truths["truth"].round(9)]
+    hashes = pd.concat(
+        pd.util.hash_pandas_object(frame.set_index("sim"), index=False)
+        for frame in (truths, view.covariates)
+    )
+    return set(hashes[hashes.index.isin(precise)].groupby(level=0).sum())
