@@ -5,6 +5,7 @@ Each has a test in ``tests/backends/pymc/test_internals.py``, which fails if the
 
 import copyreg
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -57,3 +58,19 @@ def start_smc(kernel: Any, population: dict[str, Any], rng: Any) -> None:
     kernel.start, kernel.rng = population, rng
     kernel._initialize_kernel()
     kernel.setup_kernel()
+
+
+def forget_compiled_with(module: str | None) -> bool:
+    """Remove the entries of PyTensor's Numba cache that need a missing module of sbcray's.
+
+    sbcray 0.1 left such entries, which would break any later compile. False if there is none.
+    """
+    import pytensor
+
+    if not (module and module.startswith("sbcray.")):
+        return False
+    entries = Path(pytensor.config.base_compiledir, "numba").glob("*.nbc")
+    broken = [entry for entry in entries if module.encode() in entry.read_bytes()]
+    for entry in broken:
+        entry.unlink(missing_ok=True)
+    return bool(broken)

@@ -2,7 +2,7 @@
 
 Ray's defaults listen on every interface and query cloud metadata addresses. Its public settings
 are used wherever they serve. Every use of its internals is in this file, beside its reason, and
-is held by a test in `tests/execution/on_ray/test_private_ray.py`. `pyproject.toml` caps Ray's version for them.
+is held by a test in `test_private_ray.py`. `pyproject.toml` caps Ray's version for them.
 """
 
 import atexit

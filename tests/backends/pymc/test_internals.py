@@ -1,6 +1,7 @@
 """Each private part of PyMC and PyTensor that sbcray uses is still there, and needed."""
 
 import pickle
+import types
 
 import cloudpickle
 import numpy as np
@@ -51,3 +52,13 @@ def test_smc_starts_as_its_public_route_does_but_links_nothing():
     for name, value in vars(theirs).items():
         if isinstance(value, np.ndarray | float | int):
             np.testing.assert_array_equal(getattr(ours, name), value, err_msg=name)
+
+
+def test_only_cache_entries_that_need_a_missing_module_of_ours_are_removed(tmp_path, monkeypatch):
+    monkeypatch.setattr("pytensor.config", types.SimpleNamespace(base_compiledir=tmp_path))
+    (tmp_path / "numba").mkdir()
+    for name in ("sbcray.gone", "another"):
+        (tmp_path / f"numba/{name}.nbc").write_text(f"import {name}")
+    assert not internals.forget_compiled_with("another")
+    assert internals.forget_compiled_with("sbcray.gone")
+    assert [entry.name for entry in (tmp_path / "numba").iterdir()] == ["another.nbc"]
