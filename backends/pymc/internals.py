@@ -1,4 +1,4 @@
-"""The private parts of PyMC and PyTensor that sbcray uses, each with its reason.
+"""The private parts of PyMC, PyTensor and Numba that sbcray uses, each with its reason.
 
 Each has a test in ``tests/backends/pymc/test_internals.py``, which fails if the library moves it.
 """
@@ -58,6 +58,18 @@ def start_smc(kernel: Any, population: dict[str, Any], rng: Any) -> None:
     kernel.start, kernel.rng = population, rng
     kernel._initialize_kernel()
     kernel.setup_kernel()
+
+
+def plain_shape_errors() -> AbstractContextManager[object]:
+    """Numba spends a sixth of a cold compile on the wording of an error that nutpie never shows."""
+    from numba.extending import register_jitable
+
+    def refuse(given: Any, wanted: Any) -> None:
+        raise ValueError("An array was assigned to a slice of another shape.")
+
+    refuse.__module__ = "builtins"  # Numba's disk cache imports the module when it is read
+    target = "numba.np.arrayobj.raise_with_shape_context"
+    return mock.patch(target, register_jitable(refuse), create=True)
 
 
 def forget_compiled_with(module: str | None) -> bool:

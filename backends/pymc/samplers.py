@@ -48,7 +48,8 @@ class Nutpie:
         self._options = without_none(common) | settings.options
         # nutpie checks draws against coordinates, which go stale when the data change size.
         model = rebuilt(space.model, dims=False)
-        with uncompiled():  # for its helpers; the density and gradient still go through Numba
+        # Uncompiled for its helpers; the density and gradient still go through Numba.
+        with uncompiled(), internals.plain_shape_errors():
             try:
                 compiled = nutpie.compile_pymc_model(model, var_names=[])
             except Exception as error:

@@ -62,3 +62,23 @@ def test_only_cache_entries_that_need_a_missing_module_of_ours_are_removed(tmp_p
     assert not internals.forget_compiled_with("another")
     assert internals.forget_compiled_with("sbcray.gone")
     assert [entry.name for entry in (tmp_path / "numba").iterdir()] == ["another.nbc"]
+
+
+def test_numba_takes_the_plain_error_and_caches_no_name_of_ours(scripts):
+    output = scripts.run("""
+        import numba, numpy as np
+        from sbcray.backends.pymc.internals import plain_shape_errors
+
+        @numba.njit(cache=True)
+        def assign(a, b):
+            a[:] = b
+
+        with plain_shape_errors():
+            try:
+                assign(np.zeros(2), np.zeros(3))
+            except ValueError as error:
+                print(error)
+    """)
+    assert "a slice of another shape" in output
+    [entry] = scripts.folder.rglob("*.nbc")
+    assert b"sbcray" not in entry.read_bytes()
