@@ -78,7 +78,12 @@ def _spread(values: Array) -> Array:
 
 
 def _positions_and_gradients(model: Bound, run: Run, draws: range) -> tuple[Array, Array] | None:
-    """Shaped ``(chain, draw, axis)``. None if one of the draws was rounded onto a bound."""
+    """Shaped ``(chain, draw, axis)``. None if no chain could start from one of the draws.
+
+    It may have been rounded onto a bound, or have a density that overflowed.
+    """
+    if not (np.isfinite(run.step_size) and np.isfinite(run.columns["lp__"][:, draws]).all()):
+        return None
     shape = len(run.inv_metric), len(draws), model.size
     positions, gradients = np.empty(shape), np.empty(shape)
     try:

@@ -139,3 +139,11 @@ def test_the_log_density_is_that_of_the_data_and_fit_it_is_given():
         for asked in (backend, ready(Stan(program))):
             density, _ = asked.log_density({"y": y}, {"mu": 3.0}, fit)
             assert density == pytest.approx(-0.5 * (3 - fit.draws["drawn"][0, 0]) ** 2)
+
+
+def test_a_pilot_that_sticks_where_the_density_overflows_fails_no_fit():
+    """Stan's normal_lccdf is minus infinity far out, so a truncated density is infinite there."""
+    from benchmarks.zoo import stan_models
+
+    results = run(stan_models.truncated, Stan(stan_models.PROGRAMS / "truncated.stan"), 60)
+    assert set(results.fits["status"]) == {"ok"}
