@@ -8,7 +8,7 @@ PYTEST := $(WITH_CMDSTAN) $(BIN)/python -m pytest --numprocesses 2 --dist loadfi
 
 OLDEST_RAY := $(shell sed -n 's/.*"ray>=\([0-9.]*\).*/\1/p' pyproject.toml)
 
-.PHONY: demo install test test-slow lint docs build/package package extras images
+.PHONY: demo install test test-slow lint api docs build/package package extras images
 .PHONY: oldest-ray test-oldest-ray bench scorecard false-alarms constraints
 
 demo: $(VENV)/.core
@@ -44,11 +44,14 @@ lint: $(VENV)/.dev build/package
 	cd build/package && $(abspath $(BIN))/mypy --config-file ../../pyproject.toml \
 		--cache-dir ../../.mypy_cache -p sbcray
 
-docs: $(VENV)/.dev build/package
+api: $(VENV)/.core
+	$(BIN)/python -m tools.api
+
+docs: $(VENV)/.dev
 	$(INSTALL) --group docs
 	$(BIN)/mkdocs build --quiet
 
-# mypy and the API pages cannot follow the mapping of backends/ and generators/, so they read this.
+# mypy cannot follow the mapping of backends/ and generators/, so it reads this.
 build/package: $(VENV)/.core
 	rm -rf build/package build/lib
 	$(INSTALL) --no-deps --no-cache --target build/package .

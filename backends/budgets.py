@@ -1,4 +1,4 @@
-"""How long chains run. docs/backends.md gives the reasons."""
+"""How long chains run."""
 
 from dataclasses import dataclass
 

@@ -1,8 +1,8 @@
 """How often a right model fails, with and without stop_early.
 
 The draws of the closed-form models go through sbcray's thinning, ranking and verdict in whole
-arrays, without the store. Run with `make false-alarms`; ARGS may be "exact", "nuts" or
-"zoo".
+arrays, without the store. Run with `make false-alarms`; ARGS may be "exact", "nuts",
+"zoo" or "screen".
 """
 
 import sys
@@ -14,9 +14,10 @@ from scipy.special import expit
 
 from benchmarks import scorecard, toys
 from benchmarks.zoo.study import rows as zoo
+from benchmarks.zoo.study import screen_rows
 from sbcray.analysis.health import Health
 from sbcray.analysis.table import RankTable
-from sbcray.analysis.verdict import judge
+from sbcray.analysis.verdict import Settings, judge
 from sbcray.ranking import ranks, rounding
 from sbcray.ranking.covariates import COVARIATES
 from sbcray.ranking.stats import summarise
@@ -119,7 +120,10 @@ def study(kind, rng, n, quantities):
 def failures(table):
     """Whether the study fails at a fixed N, and with stop_early."""
     health = {"": Health(len(table.sims))}
-    return [judge({"": table}, health, early).status == "fail" for early in (False, True)]
+    return [
+        judge({"": table}, health, Settings(stop_early=early)).status == "fail"
+        for early in (False, True)
+    ]
 
 
 def false_alarms(kind, n, quantities, studies=STUDIES):
@@ -155,7 +159,7 @@ def nuts():
 
 
 if __name__ == "__main__":
-    sections = {"exact": exact, "nuts": nuts, "zoo": zoo}
+    sections = {"exact": exact, "nuts": nuts, "zoo": zoo, "screen": screen_rows}
     for section in sys.argv[1:] or sections:
         for line in sections[section]():
             print(line, flush=True)

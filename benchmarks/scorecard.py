@@ -11,11 +11,12 @@ import sys
 import numpy as np
 
 import sbcray
+from benchmarks import mutants
 from benchmarks.planted import CASES
 from sbcray.analysis import bands
 from sbcray.analysis.health import Health
 from sbcray.analysis.stopping import SequentialTest
-from sbcray.analysis.verdict import alpha_each, judge
+from sbcray.analysis.verdict import Settings, judge
 
 SIZES = [5, 7, 10, 12, 15, 20, 25, 30, 40, 50, 70, 100, 140, 200, 300, 450, 700, 1000]
 SHOWN = [20, 50, 200, 1000]
@@ -83,7 +84,7 @@ def stop(table):
     """The median number of simulations after which stop_early ends a study."""
     counts = []
     for study in studies(table, NEVER, STOPPED_STUDIES):
-        (watch := SequentialTest(alpha_each(1, stop_early=True))).feed(study)
+        (watch := SequentialTest(Settings(stop_early=True).alpha_each(1))).feed(study)
         counts.append(np.inf if watch.stop is None else list(study.sims).index(watch.stop) + 1)
     return np.median(counts)
 
@@ -113,4 +114,7 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    if sys.argv[1:2] != ["mutants"]:
+        main()
+    if sys.argv[1:2] in ([], ["mutants"]):
+        mutants.main(*sys.argv[2:])

@@ -115,6 +115,38 @@ def stopping():
     )
 
 
+def screening():
+    """A simulation's cost when it is screened and when it is fitted, both in one process."""
+    import sbcray
+    from benchmarks import diagnoses
+    from sbcray.backends import Stan
+
+    cases = {name: workloads.ALL[name][:2] for name in (*workloads.STAN, "many_rows")}
+    cases["epidemic"] = diagnoses.epidemic, diagnoses.EPIDEMIC
+    options = {"workers": 0, "progress": False}
+    for name, (generator, model) in cases.items():
+        screens, fits = {"many_rows": (100, 6), "epidemic": (1000, 4)}.get(name, (2000, 30))
+        studies = [sbcray.Study(generator, Stan(model), seed=1) for _ in range(2)]
+        screened = timed(functools.partial(studies[0].screen, screens, **options))[1] / screens
+        results, seconds = timed(functools.partial(studies[1].run, fits, **options))
+        sampling = results.fits["seconds"].mean()
+        say(
+            f"{name}: {screened * 1000:.2f} ms screened, {seconds / fits * 1000:.0f} ms fitted "
+            f"({sampling * 1000:.0f} in the fit), {sampling / screened:.0f} times"
+        )
+    stan = workloads.simulators.STAN
+    command = [stan / "logistic_two_priors.stan", "--simulator", stan / "logistic_simulator.stan"]
+    command += ["--data", stan / "logistic_sizes.json", "--observed", "X,y", "--seed", 1]
+    for verb in (["check"], ["run", "-n", 20]):
+        seconds = best_of(3, functools.partial(python, "-m", "sbcray", *verb, *command))
+        say(f"sbcray {verb[0]}, doubled prior, from a cold process: {seconds:.2f} s")
+    bug = diagnoses.edited(diagnoses.epidemic, "1 / phi_inv", "1.6 / phi_inv", diagnoses.EPIDEMIC)
+    for verb, settings in (("check", {}), ("run", {"n": 200, "stop_early": True})):
+        call = getattr(sbcray.Study(*bug, seed=1), verb)
+        results, seconds = timed(functools.partial(call, progress=False, **settings))
+        say(f"epidemic, {verb}: {results.verdict.status} at {len(results.fits)} in {seconds:.1f} s")
+
+
 def growing():
     from benchmarks import growth
 
@@ -287,6 +319,7 @@ SECTIONS = {
     "growth": growing,
     "scheduling": scheduling,
     "stan": lambda: stan_section("Stan", {}),
+    "screen": screening,
     "short-fits": short_fits,
     "stopping": stopping,
     "workflow": workflow,

@@ -15,7 +15,7 @@ STEPS = {
 PLOTS.mkdir(parents=True, exist_ok=True)
 for name, story in STEPS.items():
     print(f"\n{story}: examples/stan/{name}.stan\n", flush=True)
-    results = sbcray.Study(logistic, Stan(STAN / f"{name}.stan"), seed=1).run(200)
+    results = sbcray.Study(logistic, Stan(STAN / f"{name}.stan"), seed=1).check()
     print(f"\n{results}", flush=True)
     for plot in (sbcray.plot.rank_hist, sbcray.plot.ecdf_diff, sbcray.plot.dependence):
         plot(results).savefig(PLOTS / f"{name}_{plot.__name__}.png")

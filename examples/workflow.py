@@ -60,11 +60,14 @@ figures = plot.recovery(no_intercept, ["alpha", "beta"]), plot.ecdf_diff(no_inte
 show("4-no-intercept", no_intercept, *figures)
 
 # 5. Make the intercept a column of ones, and give it a second prior by mistake.
-two_priors = study(simulate.logistic, "logistic_two_priors").run(200)
+# A check names the line, with no fit. Fits then show what the bug does to the posterior.
+doubled = study(simulate.logistic, "logistic_two_priors")
+show("5-checked", doubled.check())
+two_priors = doubled.run(200)
 show("5-two-priors", two_priors, plot.rank_hist(two_priors), plot.dependence(two_priors, "beta"))
 
 # 6. Fixed.
-logistic = study(simulate.logistic, "logistic").run(200)
+logistic = study(simulate.logistic, "logistic").check()
 show("6-logistic", logistic, plot.recovery(logistic, "beta"))
 
 # 7. Both parts together. Divergences come where the counts look like one group.

@@ -26,7 +26,7 @@ class Posterior(Generator):
             `PyMC`, None simulates the observed design once more from the likelihood.
     """
 
-    by_id = True
+    by_id = from_mcmc = True
 
     def __init__(
         self,
@@ -52,6 +52,9 @@ class Posterior(Generator):
 
     def fingerprint(self) -> str:
         return fingerprint(self.backend.fingerprint(), self.observed, self.function)
+
+    def unconditioned(self) -> None:
+        return None
 
     def reserve(self, n: int, seed: int, remembered: Cached) -> None:
         self._truths.reserve(n, seed, remembered)

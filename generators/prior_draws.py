@@ -61,7 +61,7 @@ class PriorDraws(OfModel):
             sampler = copy.copy(self._backend) if alone is None else prepared(backend_of(alone))
             sampler.target_accept = sampler.target_accept or _TARGET_ACCEPT
             self._truths = SampledTruths(sampler, self.data, "the prior")
-        self.by_id = self._truths is not None
+        self.by_id = self.from_mcmc = self._truths is not None
 
     def _new_forward(self, conditional: bool) -> Forward:
         return self._model.forward(

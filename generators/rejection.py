@@ -57,6 +57,9 @@ class Rejection(Generator):
     def levels(self) -> dict[str, str]:
         return self.generator.levels()
 
+    def unconditioned(self) -> Generator | None:
+        return self.generator.unconditioned()
+
     def simulate(self, rng: np.random.Generator) -> Simulation:
         attempts = 0
         while attempts < self.most_attempts:

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from numbers import Integral
 
@@ -18,6 +18,12 @@ def quoted(names: Iterable[object], most: int = 20) -> str:
     every = [f'"{name}"' for name in names]
     rest = f" and {len(every) - most} more" if len(every) > most else ""
     return (", ".join(every[:most]) or "nothing") + rest
+
+
+def listed(names: Sequence[str], most: int = 5) -> str:
+    """Names as a summary lists them: ``a, b and 3 more``."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
 
 
 def counted(count: int, noun: str) -> str:

@@ -173,6 +173,13 @@ class Generator(Plugin, ABC):
     by_id = False
     """The truth depends on the simulation's id, so drawing again gives the same one."""
 
+    from_mcmc = False
+    """The truths are a sampler's draws, and so only nearly exact."""
+
+    def unconditioned(self) -> "Generator | None":
+        """The generator whose truths follow the model's prior, or None. The screen asks."""
+        return self
+
     def reserve(self, n: int, seed: int, remembered: Cached) -> None:
         """Make what simulations 0..n-1 will need. Runs after `prepare`, in the same process."""
 

@@ -1,14 +1,16 @@
 """What each modelling library offers, so that nothing else need ask which library it holds."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from types import MappingProxyType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sbcray.errors import SBCError, quoted
-from sbcray.values import Coords, Values
+from sbcray.values import Array, Coords, Values
 
 
 class NoDensity(SBCError):
@@ -29,14 +31,74 @@ def improper_prior(names: list[str], advice: str = "") -> SBCError:
     )
 
 
+class Source(NamedTuple):
+    """Where something is written in the user's model, as far as that is known."""
+
+    file: str | None
+    line: int | None
+    code: str
+
+
+@dataclass(frozen=True)
+class Statement:
+    """One term of a log density. Its names are those of parameters and data items.
+
+    Attributes:
+        variates: What it gives a density to.
+        reads: All that it depends on.
+        feeders: The assignments that compute what it reads from parameters.
+        transformed: It gives a density to a function of a parameter.
+    """
+
+    source: Source
+    variates: frozenset[str]
+    reads: frozenset[str]
+    feeders: tuple["Statement", ...] = ()
+    transformed: bool = False
+
+
+class Layout(NamedTuple):
+    """Each parameter's shape, and its places in a position, in the order of its elements."""
+
+    shapes: dict[str, tuple[int, ...]]
+    coordinates: dict[str, Array]
+
+    @classmethod
+    def of(cls, shapes: dict[str, tuple[int, ...]], sizes: list[int]) -> "Layout":
+        """For parameters that follow each other, with these numbers of coordinates."""
+        places = np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1])
+        return cls(shapes, dict(zip(shapes, places, strict=False)))
+
+
 class Density(ABC):
-    """A model's log density for one data set, as its sampler sees it: with the Jacobian."""
+    """A model's log density for one data set, as its sampler sees it: with the Jacobian.
+
+    A *point* has parameters on their own scale, and a *position* is their unconstrained vector.
+    """
 
     parameters: list[str]
+    discrete: Collection[str] = ()
+    ordered: Collection[str] = ()
+
+    @cached_property
+    @abstractmethod
+    def layout(self) -> Layout: ...
 
     @abstractmethod
     def of_point(self, point: Values) -> float | None:
-        """At parameters on their own scale: minus infinity outside the support, None if unknown."""
+        """Minus infinity outside the support, and None where it cannot tell."""
+
+    @abstractmethod
+    def unconstrained(self, point: Values) -> Array:
+        """Raises a ValueError that names a parameter which breaks its constraint."""
+
+    @abstractmethod
+    def at(self, positions: Array) -> Array:
+        """At each row. Not finite where it cannot be evaluated."""
+
+    @abstractmethod
+    def inside(self) -> Values:
+        """Some point that keeps every constraint."""
 
 
 class Forward(ABC):
@@ -60,11 +122,13 @@ class Model(ABC):
 
     Attributes:
         libraries: The distributions that simulating needs.
+        first_index: What its own language counts elements from.
         holds_data: It was built with data, which serve wherever a simulation gives none.
         simulates: It can draw data from its likelihood.
     """
 
     libraries: tuple[str, ...]
+    first_index = 0
     holds_data = False
     simulates = True
     coords: Coords = MappingProxyType({})
@@ -78,14 +142,31 @@ class Model(ABC):
         """Of the model alone, without a sampler's settings."""
 
     @abstractmethod
-    def density(self, data: Values, seed: int = 1) -> Density:
-        """Raises `NoDensity` if it has none. `seed` serves a model that draws data of its own."""
+    def density(
+        self, data: Values, seed: int = 1, statements: tuple[int, ...] | None = None
+    ) -> Density:
+        """Of all its statements, or only these and the Jacobian. Raises `NoDensity` if it has none.
 
-    @abstractmethod
+        `seed` serves a model that draws data of its own.
+        """
+
+    def statements(self, data: Values) -> list[Statement]:
+        """The density's terms. Empty if they cannot be told apart."""
+        return []
+
+    def listing(self, statements: list[Statement]) -> list[Source]:
+        """The lines to show around a diagnosis."""
+        return sorted({s.source for s in statements if s.source.line}, key=lambda s: s[:2])
+
+    def declarations(self) -> dict[str, Statement]:
+        """For a language that declares each parameter: what its sizes and bounds read."""
+        return {}
+
     def forward(
         self, data: Values, *, conditional: bool = False, needs_likelihood: bool = True
     ) -> Forward:
         """Raises `NotThePrior` where only a conditional one would be right."""
+        raise NotImplementedError
 
     def prior_text(self, data: Values) -> str | None:
         """The prior, for a reader to check."""

@@ -48,6 +48,7 @@ class Results:
 
     @property
     def verdict(self) -> Verdict:
+        """The status, with the findings, diagnoses and doubts behind it."""
         return self.view.verdict
 
     @property

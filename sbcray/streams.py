@@ -23,6 +23,7 @@ class Purpose(IntEnum):
     TIES = 2
     TRUTHS = 3
     SETUP = 4
+    SCREEN = 5
 
 
 def stream(seed: int, sim: int, purpose: Purpose, *key: int) -> np.random.Generator:

@@ -6,18 +6,19 @@ import secrets
 import shutil
 import tempfile
 import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from sbcray.analysis.verdict import alpha_each
+from sbcray.analysis.verdict import ALPHA, Settings
 from sbcray.errors import SBCError, logger, whole_number
 from sbcray.execution import staleness
-from sbcray.execution.run import Options, fill
+from sbcray.execution.run import Options
 from sbcray.execution.signals import terminating_cleanly
-from sbcray.execution.task import Job, set_up, simulate
+from sbcray.execution.task import set_up, simulate
 from sbcray.interfaces import (
     Backend,
     BackendLike,
@@ -32,6 +33,8 @@ from sbcray.ranking.derived import as_derived
 from sbcray.ranking.levels import Choice, as_choice, assign, left_out
 from sbcray.ranking.scalars import as_patterns
 from sbcray.results import Results
+from sbcray.screen.screen import PILOTS
+from sbcray.stages import Stages
 from sbcray.store.cache import Cache
 from sbcray.store.manifest import Manifest, find_manifest
 from sbcray.store.reader import Reader
@@ -39,6 +42,8 @@ from sbcray.store.writer import writing
 from sbcray.streams import global_state_kept
 from sbcray.views.view import View
 
+SCREENED = 2000
+_MOST_FROM_MCMC = 500  # a larger screen would find the error in such truths
 _SEEDS = 2**63
 
 
@@ -100,6 +105,7 @@ class Study:
 
     @property
     def seed(self) -> int:
+        """The one given, else the store's, else one drawn for this study."""
         if self._given_seed is not None:
             return self._given_seed
         manifest = find_manifest(self.store)
@@ -109,13 +115,16 @@ class Study:
         """The first `n` simulations, unfitted."""
         with global_state_kept():
             seed = self.seed
-            generator = _started(self._prepared_generator(whole_number(n, "n", least=0), seed))
+            generator = prepared(self.generator)
+            self._reserve(generator, whole_number(n, "n", least=0), seed)
+            generator = _started(generator)
             return [simulate(generator, seed, sim) for sim in range(n)]
 
     def run(
         self,
         n: int,
         *,
+        alpha: float = ALPHA,
         workers: int | None = None,
         address: str | None = None,
         timeout: float | None = None,
@@ -127,6 +136,7 @@ class Study:
 
         Args:
             n: A total, so the same call starts, resumes and extends a study.
+            alpha: The share of studies in which a right model may fail.
             workers: By default, as many as Ray has room for. 0 runs the fits in this process,
                 with no Ray, where a debugger works.
             address: A Ray cluster to use, in place of the one in use or a private local one.
@@ -135,10 +145,68 @@ class Study:
             retry_failed: Fit again the simulations whose stored fit failed.
             progress: Show a progress bar.
         """
+        settings = Settings(alpha, bool(stop_early))
         options = Options(workers, address, timeout, retry_failed, progress)
+        with self._stages(whole_number(n, "n", least=1)) as stages:
+            return self._results(stages.fit(n, settings, options, screens={}))
+
+    def screen(
+        self,
+        n: int = SCREENED,
+        *,
+        alpha: float = ALPHA,
+        workers: int | None = None,
+        address: str | None = None,
+        timeout: float | None = None,
+        stop_early: bool = False,
+        retry_failed: bool = False,
+        progress: bool = True,
+    ) -> Results:
+        """Test each model's density against the generator, with no sampling, and name any bug.
+
+        It takes what `run` takes, and says nothing about the sampler. Every parameter is screened.
+        `n` is cut to a generator's size, and to 500 where truths come from MCMC.
+        """
+        settings = Settings(alpha, bool(stop_early))
+        options = Options(workers, address, timeout, retry_failed, progress, small_inline=True)
+        with self._stages(screened=whole_number(n, "n", least=1)) as stages:
+            screens = {name: stages.screen_of(name) for name in self.backends}
+            return Results(stages.screen(screens, stages.screened, settings, options))
+
+    def check(
+        self,
+        n: int = 200,
+        *,
+        alpha: float = ALPHA,
+        workers: int | None = None,
+        address: str | None = None,
+        timeout: float | None = None,
+        retry_failed: bool = False,
+        progress: bool = True,
+    ) -> Results:
+        """Screen the model; if nothing is found, make up to `n` fits, to check the sampler too.
+
+        Both stages stop early, and share `alpha`. The results are those of the stage that decided.
+        A model that cannot be screened goes straight to the fits. Options are as for `run`.
+        """
+        settings = Settings(alpha, stop_early=True)
+        options = Options(workers, address, timeout, retry_failed, progress)
+        with self._stages(whole_number(n, "n", least=1), SCREENED) as stages:
+            return self._results(stages.check(n, settings, options))
+
+    def _results(self, view: View) -> Results:
+        return Results(replace(view, derived={derived.name: derived for derived in self.derived}))
+
+    @contextmanager
+    def _stages(self, fitted: int = 0, screened: int = 0) -> Iterator[Stages]:
+        """Ready to fit and to screen that many simulations, with the store checked and held."""
         with global_state_kept(), terminating_cleanly():
             seed, backends = self.seed, {name: prepared(b) for name, b in self.backends.items()}
-            generator = self._prepared_generator(whole_number(n, "n", least=1), seed)
+            generator = prepared(self.generator)
+            most = _MOST_FROM_MCMC if generator.from_mcmc else generator.size or screened
+            screened = min(screened, most)
+            n = max(fitted, screened, min(PILOTS, generator.size or PILOTS) if screened else 0)
+            self._reserve(generator, n, seed)
             code = generator.fingerprint()
             about = {"fingerprint": code, "settings": generator.describe()}
             started = _started(generator)
@@ -146,46 +214,35 @@ class Study:
             if not find_manifest(self.store):
                 staleness.check_set_order(generator, seed)
             ranked = self._ranked(generator, backends, first)
-            level = alpha_each(len(backends), stop_early=True) if stop_early else None
             try:
                 with writing(self.store, Manifest(seed)) as writer:
-                    sets = staleness.fit_sets(generator, backends, ranked, writer.manifest)
                     staleness.check_store(Reader(self.store), started, seed, code, n)
                     self._cache.save()
-                    staleness.announce_changes(writer.manifest, sets, backends)
-                    writer.manifest = replace(
-                        staleness.recorded(writer.manifest, sets),
-                        seed=seed,
-                        generator=about,
-                        stop_early=bool(stop_early),
+                    writer.manifest = replace(writer.manifest, seed=seed, generator=about)
+                    yield Stages(
+                        generator,
+                        started,
+                        screened,
+                        backends,
+                        seed,
+                        first,
+                        ranked,
+                        writer,
+                        self._temporary,
                     )
-                    totals = {}
-                    kept = self.variables, self.derived, self.keep_draws, ranked.unranked
-                    for name, (key, record) in sets.items():
-                        # A copy, as each job sets its generator up.
-                        job = Job(
-                            copy.copy(generator), backends[name], name, key, seed, *kept, first
-                        )
-                        with staleness.adding_versions(writer, key, record.versions):
-                            totals[name] = fill(job, n, writer, options, level)
-                    writer.commit()
-                    view = View.of(Reader(self.store, self._temporary), totals)
             except KeyboardInterrupt:
                 place = "this study" if self._temporary else self.store
                 logger.warning(
                     "Stopped. Finished fits are kept in %s; the same call resumes.", place
                 )
                 raise
-        return Results(replace(view, derived={derived.name: derived for derived in self.derived}))
 
-    def _prepared_generator(self, n: int, seed: int) -> Generator:
-        generator = prepared(self.generator)
+    def _reserve(self, generator: Generator, n: int, seed: int) -> None:
         if generator.size is not None and n > generator.size:
             raise SBCError(f"The generator has {generator.size:,} simulations, but n is {n:,}.")
         if generator.by_id and find_manifest(self.store):  # stored simulations will be replayed
             n = max([n, *(sim + 1 for sim in Reader(self.store).sims())])
         generator.reserve(n, seed, self._cache)
-        return generator
 
     def _ranked(
         self, generator: Generator, backends: dict[str, Backend], first: Simulation

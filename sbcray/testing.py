@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from sbcray.analysis.verdict import ALPHA
 from sbcray.execution.task import simulate
 from sbcray.interfaces import (
     BackendLike,
@@ -28,15 +29,17 @@ from sbcray.values import copied, same_values
 _SEED = 0
 
 
-def assert_calibrated(study: Study, n: int, *, stop_early: bool = True, **options: Any) -> Results:
+def assert_calibrated(
+    study: Study, n: int, *, alpha: float = ALPHA, stop_early: bool = True, **options: Any
+) -> Results:
     """Run the study, and fail with its summary unless the verdict is a pass.
 
-    Give the study a seed: a right model fails for one seed in twenty, but then does so every
-    time. `options` go to `Study.run`.
+    Give the study a seed: a right model fails for a share `alpha` of seeds, but then does so
+    every time. `options` go to `Study.run`.
     """
     __tracebackhide__ = True
     options.setdefault("progress", False)
-    results = study.run(n, stop_early=stop_early, **options)
+    results = study.run(n, alpha=alpha, stop_early=stop_early, **options)
     _require(results.verdict.status == "pass", f"{results}\n\nThe study's seed is {study.seed}.")
     return results
 

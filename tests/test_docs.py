@@ -31,6 +31,12 @@ def test_each_pages_python_runs(page, checkout):
     exec(compile("\n".join(code_of(page)), page.name, "exec"), {"__name__": "page"})
 
 
+def test_the_api_page_is_up_to_date():
+    from tools import api
+
+    assert api.PAGE.read_text() == api.page(), "run `make api`"
+
+
 def test_the_stan_command_line_runs(checkout, scripts):
     command = shlex.split(code_of(ROOT / "docs/command-line.md", "sh")[0].replace("\\\n", ""))
     assert scripts.output(sys.executable, "-m", *command).startswith("PASS")
@@ -61,9 +67,10 @@ def test_the_wheel_holds_only_sbcray_with_its_types():
 def test_the_readmes_example_runs_on_ray_from_a_clean_install(source, scripts):
     need((programs := ROOT / f"build/from-{source}/bin").exists(), "`make package`")
     del scripts.environment["PYTHONPATH"]
-    check = "\nimport sys; assert 'ray' in sys.modules and 'site-packages' in sbcray.__file__"
+    check = "\nstudy.run(4); import sys; assert 'ray' in sys.modules"
+    check += "; assert 'site-packages' in sbcray.__file__"
     script = scripts.write("first.py", code_of(ROOT / "README.md")[0] + check)
     output = scripts.output(programs / "python", script)
     assert output.startswith("FAIL")
-    assert code_of(ROOT / "README.md", "text")[0].split(":")[1][:40] in output
+    assert code_of(ROOT / "README.md", "text")[0].split("\n\n")[1] in output
     assert scripts.output(programs / "sbcray", "--version")

@@ -7,8 +7,9 @@ from sbcray.backends.numpyro.density import NumPyroDensity
 from sbcray.backends.numpyro.forward import NumPyroForward
 from sbcray.backends.numpyro.programs import Programs
 from sbcray.backends.numpyro.sites import ModelFunction
+from sbcray.backends.numpyro.statements import statements_of
 from sbcray.errors import SBCError
-from sbcray.model import Model
+from sbcray.model import Model, Statement
 from sbcray.usercode.fingerprint import fingerprint
 from sbcray.values import Values
 
@@ -29,8 +30,13 @@ class NumPyroModel(Model):
     def fingerprint(self) -> str:
         return fingerprint(self.function)
 
-    def density(self, data: Values, seed: int = 1) -> NumPyroDensity:
-        return NumPyroDensity(self.programs.for_data(data), data)
+    def density(
+        self, data: Values, seed: int = 1, statements: tuple[int, ...] | None = None
+    ) -> NumPyroDensity:
+        return NumPyroDensity(self.programs.for_data(data), data, statements)
+
+    def statements(self, data: Values) -> list[Statement]:
+        return statements_of(self.function, self.programs.for_data(data), data)
 
     def forward(
         self, data: Values, *, conditional: bool = False, needs_likelihood: bool = True

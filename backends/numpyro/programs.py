@@ -8,6 +8,7 @@ import numpy as np
 from sbcray.backends.numpyro.faults import fault_in
 from sbcray.backends.numpyro.sites import (
     ModelFunction,
+    Site,
     Trace,
     arguments_of,
     feasible_trace,
@@ -43,6 +44,7 @@ class Program:
 
     Attributes:
         parameters: The continuous latent sites.
+        shapes, free_shapes: Theirs, on their own scale and unconstrained.
         summed_out: The discrete latent sites, and the deterministic ones that read them.
     """
 
@@ -81,6 +83,8 @@ class Program:
         latent = latent_sites(trace)
         discrete = {name: site for name, site in latent.items() if site["fn"].support.is_discrete}
         self.parameters = [name for name in latent if name not in discrete]
+        self.shapes = {name: np.shape(latent[name]["value"]) for name in self.parameters}
+        self.free_shapes = {name: _free_shape(latent[name]) for name in self.parameters}
         self.summed_out = _summed_out(model, discrete) if discrete else frozenset()
         self._refuse_own_values(trace, inputs)
 
@@ -158,6 +162,12 @@ def plan_for(model: ModelFunction, data: Values) -> Plan:
             if works(required):
                 return Plan([name for name in names if works([*required, name])], True)
     raise RuntimeError(fault_in(model, data, names, {}) or headline(error)) from error
+
+
+def _free_shape(site: Site) -> tuple[int, ...]:
+    from numpyro.distributions import biject_to
+
+    return tuple(biject_to(site["fn"].support).inverse_shape(np.shape(site["value"])))
 
 
 def _has_constants(jaxpr: Any) -> bool:

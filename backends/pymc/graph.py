@@ -18,10 +18,10 @@ def uncompiled() -> Iterator[None]:
         yield
 
 
-def function(inputs: list[Any], outputs: Any) -> Any:
+def function(inputs: list[Any], outputs: Any, **options: Any) -> Any:
     from pymc.pytensorf import compile
 
-    return compile(inputs, outputs, on_unused_input="ignore", random_seed=0)
+    return compile(inputs, outputs, on_unused_input="ignore", random_seed=0, **options)
 
 
 def has_dims(variable: Any) -> bool:

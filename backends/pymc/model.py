@@ -5,14 +5,14 @@ from typing import Any
 
 from sbcray.backends.pymc.bambi import fitted_design, is_bambi
 from sbcray.backends.pymc.data import DataSlots
-from sbcray.backends.pymc.density import PyMCDensity
+from sbcray.backends.pymc.density import PyMCDensity, Terms
 from sbcray.backends.pymc.exactness import require_independent_rows
 from sbcray.backends.pymc.forward import PyMCForward
 from sbcray.backends.pymc.graph import read_by, rebuilt
 from sbcray.backends.pymc.snapshot import Snapshot
 from sbcray.backends.pymc.space import Space
 from sbcray.errors import SBCError, quoted
-from sbcray.model import Model, NoDensity
+from sbcray.model import Model, NoDensity, Statement
 from sbcray.values import Values
 
 
@@ -26,7 +26,11 @@ class PyMCModel(Model):
         self._given = given
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("slots", "space")}
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if name not in ("slots", "space", "terms")
+        }
 
     def prepare(self) -> None:
         self.snapshot, self._given = Snapshot(self._given), None
@@ -38,15 +42,26 @@ class PyMCModel(Model):
 
     @cached_property
     def space(self) -> Space:
-        return Space(self.slots.model, compiled=False)
+        space = Space(self.slots.model, compiled=False)
+        space.start_from({})
+        return space
+
+    @cached_property
+    def terms(self) -> Terms:
+        return Terms(self.slots.model)
 
     def fingerprint(self) -> str:
         return self.snapshot.fingerprint
 
-    def density(self, data: Values, seed: int = 1) -> PyMCDensity:
+    def density(
+        self, data: Values, seed: int = 1, statements: tuple[int, ...] | None = None
+    ) -> PyMCDensity:
         if self.space.is_noisy:
             raise NoDensity("Its density is itself simulated, as by a pm.Simulator.")
-        return PyMCDensity(self.slots, self.space, data)
+        return PyMCDensity(self.slots, self.space, self.terms, data, statements)
+
+    def statements(self, data: Values) -> list[Statement]:
+        return self.terms.statements(self.snapshot)
 
     def forward(
         self, data: Values, *, conditional: bool = False, needs_likelihood: bool = True

@@ -12,7 +12,9 @@ from sbcray.backends.pymc.graph import is_dense, is_generator, uncompiled
 from sbcray.backends.pymc.missing import find_gaps
 from sbcray.errors import SBCError, quoted
 from sbcray.extras import optional, require
+from sbcray.model import Source
 from sbcray.usercode.fingerprint import fingerprint
+from sbcray.usercode.local_code import source_among
 from sbcray.usercode.shipping import pack, unpack
 from sbcray.values import Coords, Values
 
@@ -51,6 +53,9 @@ class Snapshot:
             raise SBCError("The PyMC model has no parameters.")
         _refuse_minibatches(model)
         self.parameters = [variable.name for variable in model.free_RVs]
+        self.sources = {name: _source(variable) for name, variable in model.named_vars.items()}
+        if self._response:  # Bambi wrote the model, from a formula
+            self.sources = {name: Source(None, None, name) for name in self.sources}
         self.suits_nutpie = not model.discrete_value_vars and all(map(is_dense, _shared(model)))
         self.coords: Coords = {name: _labels(model, name) for name in model.named_vars_to_dims}
         with uncompiled():
@@ -82,6 +87,12 @@ class Snapshot:
         for gaps in self.gaps:
             data[gaps.name] = gaps.with_nan(data.pop(gaps.observed))
         return data
+
+
+def _source(variable: Any) -> Source:
+    """PyTensor notes the last few frames of the stack that made each variable."""
+    stacks = getattr(variable.tag, "trace", None) or [[]]
+    return source_among(stacks[0], variable.name)
 
 
 def _labels(model: Any, name: str) -> list[Any]:

@@ -65,9 +65,9 @@ class Space:
     def flat(self, point: Point) -> Array:
         return np.concatenate([np.ravel(point[name]) for name in self.names], dtype=np.float64)
 
-    def split(self, flat: Array) -> Point:
+    def split(self, flat: Array, like: Point | None = None) -> Point:
         """The inverse of `flat`, along the last axis. Discrete parameters are rounded."""
-        like = self.start(0)
+        like = like or self.start(0)
         ends = np.cumsum([like[name].size for name in self.names])
         point = {}
         for name, part in zip(self.names, np.split(flat, ends[:-1], axis=-1), strict=True):
@@ -80,35 +80,38 @@ class Space:
         constrain, names = self._constrain
         leading = points[self.names[0]].shape[:2]
         count = leading[0] * leading[1]
-        pooled = [values.reshape(count, *values.shape[2:]) for values in self._typed(points)]
+        pooled = [values.reshape(count, *values.shape[2:]) for values in self.typed(points)]
         draws = {}
         for name, values in zip(names, constrain(*pooled), strict=True):
             shape = values.shape[1:]
             draws[name] = np.broadcast_to(values, (count, *shape)).reshape(*leading, *shape)
         return draws
 
-    def density_of_parameters(self, parameters: Values) -> float:
-        """`density`, from the parameters on their own scale."""
-        values = [np.asarray(parameters[v.name], v.dtype) for v in self.model.free_RVs]
+    def unconstrained(self, parameters: Values) -> Point:
+        """Raises a ValueError for a parameter that its transform would silently change."""
+        variables = self.model.free_RVs
+        values = [np.asarray(parameters[v.name], v.dtype) for v in variables]
         with np.errstate(all="ignore"):
             outputs = self._round_trip(*values)
         unconstrained, returned = outputs[: len(values)], outputs[len(values) :]
-        for value, free, back in zip(values, unconstrained, returned, strict=True):
+        for variable, value, free, back in zip(
+            variables, values, unconstrained, returned, strict=True
+        ):
             # A transform that drops a dimension, as for a simplex, takes any value to a valid one.
             if (
                 free.size < value.size
                 and np.abs(back - value).max() > _MOST_MISMATCH * np.abs(value).max()
             ):
-                return -np.inf
-        return self.density(dict(zip(self.names, unconstrained, strict=True)))
+                raise ValueError(f"{variable.name} breaks its constraint")
+        return dict(zip(self.names, unconstrained, strict=True))
 
     def density(self, point: Point) -> float:
         """The log density that samplers see, with its Jacobian."""
         try:
             with np.errstate(all="ignore"):
-                return float(self._density(*self._typed(point)))
+                return float(self._density(*self.typed(point)))
         except Exception as error:
-            typed = dict(zip(self.names, self._typed(point), strict=True))
+            typed = dict(zip(self.names, self.typed(point), strict=True))
             raise RuntimeError(f"In the model, {faults.in_density(self.model, typed)}.") from error
 
     def densities(self, points: Point) -> Array:
@@ -126,7 +129,7 @@ class Space:
     def reseed(self, seed: int) -> None:
         reseed(self._density.get_shared(), seed)
 
-    def _typed(self, point: Point) -> list[Array]:
+    def typed(self, point: Point) -> list[Array]:
         return [np.asarray(point[value.name], value.dtype) for value in self.model.value_vars]
 
     @cached_property

@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import orjson
 
 from sbcray.backends.stan.syntax import Declaration, Type
 from sbcray.errors import SBCError, quoted
@@ -57,7 +58,8 @@ def stan_json(values: Values, declarations: list[Declaration]) -> str:
             f"The Stan program declares the data {quoted(part_names(missing))}, but was given only "
             f"{quoted(values)}."
         )
-    return json.dumps({v.name: _item(values, v.name, v.type, ()) for v in declarations})
+    items = {v.name: _item(values, v.name, v.type, ()) for v in declarations}
+    return orjson.dumps(items, option=orjson.OPT_SERIALIZE_NUMPY).decode()
 
 
 def _item(values: Values, name: str, kind: Type, at: tuple[int, ...]) -> Any:
@@ -69,7 +71,9 @@ def _item(values: Values, name: str, kind: Type, at: tuple[int, ...]) -> Any:
         return [_item(values, name, element, (*at, index)) for index in range(length)]
     if kind.members:
         members = enumerate(kind.members, start=1)
-        return {number: _item(values, f"{name}.{number}", member, at) for number, member in members}
+        return {
+            str(number): _item(values, f"{name}.{number}", member, at) for number, member in members
+        }
     if name in values:
         array = _numbers(name, values[name])
     else:
@@ -84,7 +88,10 @@ def _item(values: Values, name: str, kind: Type, at: tuple[int, ...]) -> Any:
             f"integer, whose limit is {_LARGEST_INT:,}. {TOO_LARGE}"
         )
     whole = (fits & (array == np.trunc(array))).all()
-    return (array.astype(np.int64) if whole else array).tolist()
+    array = np.asarray(array, np.int64 if whole else np.float64, order="C")
+    if not np.isfinite(array).all():  # which orjson would write as null
+        return orjson.Fragment(json.dumps(array.tolist()))
+    return array if array.ndim and array.size else array.tolist()
 
 
 def _numbers(name: str, value: Any) -> Array:

@@ -23,6 +23,10 @@ _NO_OUTPUTS = re.compile(r"failed at every probe point \((.*)\), so transformed"
 _USE_CMDSTAN = "Use sbcray.backends.CmdStan to fit it, or Python to simulate from it."
 
 
+class Lacking(SBCError):
+    """The embedded Stan cannot run a program."""
+
+
 class Engine:
     """A program in stanli's intermediate form, which pickles."""
 
@@ -109,6 +113,20 @@ class Bound:
     def gradient(self, position: Array) -> Array:
         return np.asarray(self._model.log_prob_grad(position)[1])
 
+    @property
+    def scalar_names(self) -> tuple[str, ...]:
+        return tuple(self._model.constrained_names)
+
+    def densities(self, positions: Array) -> Array:
+        """With the Jacobian, at each row. NaN where it cannot be evaluated."""
+        found = np.full(len(positions), np.nan)
+        for row, position in enumerate(positions):
+            try:  # noqa: SIM105, as this is the screen's inner loop
+                found[row] = self._model.log_prob_grad(position)[0]
+            except RuntimeError:
+                pass
+        return found
+
     def density(self, position: Array) -> float | None:
         """With the Jacobian. Minus infinity outside the support, and None if it cannot tell."""
         try:
@@ -136,8 +154,8 @@ def raised(outputs: Values) -> bool:
     return bool(outputs) and all(np.isnan(value).all() for value in outputs.values())
 
 
-def _lacking(reason: str) -> SBCError:
-    return SBCError(f"The embedded Stan cannot run this program: {reason}\n{_USE_CMDSTAN}")
+def _lacking(reason: str) -> Lacking:
+    return Lacking(f"The embedded Stan cannot run this program: {reason}\n{_USE_CMDSTAN}")
 
 
 def _translated(error: RuntimeError) -> Exception:

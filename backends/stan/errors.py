@@ -8,7 +8,7 @@ from sbcray.backends.stan.data import TOO_LARGE
 from sbcray.values import Array
 
 _CONSTRAINT = re.compile(r"_free\b|factor_cov_matrix")
-_VARIATE = re.compile(r"Random variable\S* is (-?\d[\d.e+-]*), but must be")
+_VARIATE = re.compile(r"(?:Random variable|parameter)\S* is (-?\d[\d.e+-]*), but must be")
 _COUNT = re.compile(r"(poisson|neg_binomial)\w*_rng: .* but must be less than")
 
 
@@ -21,11 +21,11 @@ def explained(message: str) -> str:
 def density_after(message: str) -> float | None:
     """Minus infinity if this error proves a point to be outside the support, and otherwise None.
 
-    A broken constraint does, and so does a variate that its distribution does not allow. A solver
-    that gives up does not, nor does a value that was computed and may be off by rounding.
+    A broken constraint does, and so does a variate or argument that its distribution clearly does
+    not allow. A solver that gives up does not, nor does a value that may be off by rounding.
     """
     variate = _VARIATE.search(message)
-    clearly_outside = variate and not np.isclose(float(variate[1]), [0, 1], atol=1e-6).any()
+    clearly_outside = variate and not np.isclose(float(variate[1]), [0, 1], atol=1e-4).any()
     return -np.inf if clearly_outside or _CONSTRAINT.search(message) else None
 
 

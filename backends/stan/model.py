@@ -6,18 +6,20 @@ from typing import Any
 import numpy as np
 
 from sbcray.backends.stan.density import StanDensity
-from sbcray.backends.stan.engine import Bound, Engine
+from sbcray.backends.stan.engine import Bound, Engine, Lacking
 from sbcray.backends.stan.forward import StanForward
 from sbcray.backends.stan.prior_text import prior_text
-from sbcray.backends.stan.program import StanSource
+from sbcray.backends.stan.program import TEXT, StanSource
 from sbcray.backends.stan.syntax import Type, walk
-from sbcray.model import Model, NoDensity, NotThePrior
+from sbcray.backends.stan.terms import Terms
+from sbcray.model import Model, NoDensity, NotThePrior, Source, Statement
 from sbcray.usercode.fingerprint import fingerprint
 from sbcray.values import Values, copied
 
 
 class StanModel(Model):
     libraries = ("stanli",)
+    first_index = 1
     simulates = False
     _last: tuple[Values, int, Bound] | None = None
 
@@ -25,10 +27,12 @@ class StanModel(Model):
         self.source = source
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_last": None}
+        return {k: v for k, v in vars(self).items() if k not in ("_last", "_terms")}
 
     def prepare(self) -> None:
-        vars(self).pop("engine", None)
+        for cached in ("engine", "_terms", "has_unit_vector"):
+            vars(self).pop(cached, None)
+        self._engines: dict[tuple[int, ...], Engine] = {}
         self.program = self.source.read()
 
     @cached_property
@@ -49,15 +53,52 @@ class StanModel(Model):
         self._last = copied(items), seed, bound
         return bound
 
-    @property
+    @cached_property
     def has_unit_vector(self) -> bool:
         declared = walk(tuple(self.program.declarations("parameters")))
         return any(isinstance(node, Type) and node.name == "unit_vector" for node in declared)
 
-    def density(self, data: Values, seed: int = 1) -> StanDensity:
+    def density(
+        self, data: Values, seed: int = 1, statements: tuple[int, ...] | None = None
+    ) -> StanDensity:
         if self.has_unit_vector:
             raise NoDensity("Stan gives a unit_vector a hidden length, which its density reads.")
-        return StanDensity(self.bound(data, seed))
+        try:
+            if statements is None:
+                bound = self.bound(data, seed)
+            else:
+                bound = self._engine_of(statements).bound(data, seed)
+        except Lacking as error:
+            raise NoDensity(str(error).partition("\n")[0]) from None
+
+        def inside() -> Values:
+            parameters = self.engine.without(
+                "transformed parameters", "model", "generated quantities"
+            )
+            return parameters.bound(data, seed).outputs(seed)
+
+        return StanDensity(bound, self.program.declarations("parameters"), inside)
+
+    def _engine_of(self, statements: tuple[int, ...]) -> Engine:
+        if statements not in self._engines:
+            self._engines[statements] = Engine(self._terms.program_with(statements))
+        return self._engines[statements]
+
+    @cached_property
+    def _terms(self) -> Terms:
+        return Terms(self.program)
+
+    def statements(self, data: Values) -> list[Statement]:
+        if self.program.draws_data:
+            raise NoDensity("Its transformed data are random, so each seed gives another density.")
+        return self._terms.statements
+
+    def listing(self, statements: list[Statement]) -> list[Source]:
+        lines = zip(self.program.places, self.program.text.split("\n"), strict=True)
+        return [Source(None if file == TEXT else file, line, code) for (file, line), code in lines]
+
+    def declarations(self) -> dict[str, Statement]:
+        return self._terms.declarations
 
     def forward(
         self, data: Values, *, conditional: bool = False, needs_likelihood: bool = True

@@ -1,7 +1,7 @@
 """The statements of a Stan program that make its prior, for a reader to check."""
 
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 from sbcray.backends.stan import syntax as stan
 from sbcray.backends.stan.printer import statement_text
 from sbcray.backends.stan.program import StanProgram
+from sbcray.backends.stan.slicing import names_in, needed
 from sbcray.values import Values
 
 _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
@@ -28,17 +29,22 @@ _UNCONSTRAINED = "real", "vector", "row_vector", "matrix"
 def prior_text(program: StanProgram, data: Values) -> str:
     """What adds to the density under these data, what that reads, and the parameters' bounds."""
     body = program.blocks.get("transformed parameters", ()) + program.blocks.get("model", ())
-    statements = _needed(stan.rewritten(body, partial(_as_run, data)))
+    [statements] = needed({"": stan.rewritten(body, partial(_as_run, data))}).values()
+    statements = stan.rewritten(statements, _if_it_has_a_value)
     bounded = {v.name: v for v in program.declarations("parameters") if _is_constrained(v.type)}
     # Each declaration leads its first use, since a summary shows only the first lines.
     shown: list[stan.Statement] = []
     for statement in statements:
-        shown += [bounded.pop(name) for name in _names(statement) if name in bounded]
+        shown += [bounded.pop(name) for name in names_in(statement) if name in bounded]
         shown.append(statement)
     lines = [statement_text(statement) for statement in (*bounded.values(), *shown)]
     scalars = [name for name in program.declared("data") if not np.ndim(data[name])]
     switches = ", ".join(f"{name} = {data[name]}" for name in scalars)
     return "\n".join([*lines, f"// with {switches or 'its data'}"])
+
+
+def _if_it_has_a_value(statement: stan.Statement) -> stan.Body:
+    return () if isinstance(statement, stan.Declaration) and not statement.value else (statement,)
 
 
 def _as_run(data: Values, statement: stan.Statement) -> stan.Body:
@@ -73,40 +79,6 @@ def _value(expression: stan.Expression | None, data: Values) -> Any:
             if first is not None and second is not None:
                 return _OPERATORS[symbol](first, second)
     return None
-
-
-def _needed(body: stan.Body) -> stan.Body:
-    """The statements that shape the density, and those that compute what they read."""
-    read: set[str] = set()
-    while True:
-        kept = stan.rewritten(body, partial(_if_needed, read))
-        if read.issuperset(_names(kept)):
-            return kept
-        read.update(_names(kept))
-
-
-def _if_needed(read: set[str], statement: stan.Statement) -> Iterable[stan.Statement]:
-    needed = any(map(stan.adds_density, stan.walk(statement)))
-    match statement:
-        case stan.Declaration(name=name, value=value):
-            needed |= name in read and value is not None
-        case stan.Assignment(left):
-            while isinstance(left, stan.Indexed | stan.Member):
-                left = left.base
-            needed |= not read.isdisjoint(_names(left))
-        case stan.CallStatement(call):
-            needed |= call.function == "reject"
-        case stan.If(_, body, otherwise):
-            needed = bool(body or otherwise)
-        case stan.For(body=body) | stan.While(body=body):
-            needed = bool(body)
-        case stan.Jump():
-            needed = True
-    return [statement] if needed else []
-
-
-def _names(root: object) -> list[str]:
-    return [node.name for node in stan.walk(root) if isinstance(node, stan.Name)]
 
 
 def _is_constrained(kind: stan.Type) -> bool:

@@ -17,7 +17,7 @@ _SKIPPED = r'//[^\n]*|/\*.*?\*/|"[^"\n]*"'
 _INCLUDE = re.compile(
     rf"""{_SKIPPED}|\#include\s+(?:"([^"\n]+)"|<([^>\n]+)>|'([^'\n]+)'|(\S+))""", re.DOTALL
 )
-_TEXT = "the program"
+TEXT = "the program"
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class StanSource:
         self, file: Path | None, within: tuple[Path | None, ...]
     ) -> Iterator[tuple[str, Place]]:
         """Each line with includes expanded, and the file and line number that it came from."""
-        name = str(file or _TEXT)
+        name = str(file or TEXT)
         if file in within:
             raise SBCError(f"The Stan file {name} includes itself.")
         try:

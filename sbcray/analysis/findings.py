@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from sbcray.interfaces import LOG_DENSITY
+from sbcray.screen.directions import is_of_prior
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,24 @@ class Finding:
 
     @property
     def message(self) -> str:
-        return self.fault.text + self.size
+        text = self.fault.text + self.size
+        return text.replace("posterior", "prior") if is_of_prior(self.variable) else text
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """One bug. `part` is "prior", "likelihood" or "sampler"; None is where the evidence is silent.
+
+    `code` is what stands at that line.
+    """
+
+    variables: list[str]
+    part: str | None
+    file: str | None
+    line: int | None
+    code: str
+    message: str
+    backend: str = ""
 
 
 JOINT_CAUSES = (

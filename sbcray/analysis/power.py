@@ -22,7 +22,7 @@ def detectable(table: RankTable, alpha: float) -> tuple[float, float]:
     `alpha` is one quantity's. They hold for the quantities with the fewest ranks and draws. The
     factor is the larger of those for too narrow and too wide. Infinite if none would do.
     """
-    fits = np.count_nonzero(table.max_ranks, axis=0)
+    fits = np.count_nonzero(table.max_ranks, axis=0) * ~table.of_prior
     if not fits.any():
         return np.inf, np.inf
     usual = fits >= fits.max() / 2  # where sizes vary, an array's last elements are rare

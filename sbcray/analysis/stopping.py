@@ -34,11 +34,14 @@ class SequentialTest:
             return
         if self._evidence is None:
             ranked, known = ~np.isnan(table.truths[0]), ~np.isnan(table.covariates[0])
+            ranked &= table.decisive
             if (ranked & ~table.tied[0]).any():
                 ranked &= ~table.tied[0]
             self._variables = [v for v, has in zip(table.variables, ranked, strict=True) if has]
             self._labels = [c for c, has in zip(table.covariate_labels, known, strict=True) if has]
             self._evidence = Evidence(len(self._variables), len(self._labels))
+        if not self._variables:
+            return
         each = self._evidence.update(
             _columns(table.cells, table.variables, self._variables, UNUSED),
             _columns(table.centres, table.variables, self._variables, np.nan),

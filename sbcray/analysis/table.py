@@ -1,6 +1,7 @@
 """One backend's ranks as a table of simulations by quantities, which tests and plots work on."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -8,6 +9,7 @@ import pandas as pd
 
 from sbcray.ranking.covariates import COVARIATES
 from sbcray.ranking.ranks import CELL_SCORES, CELLS, UNUSED, cells_of
+from sbcray.screen.directions import is_of_prior
 from sbcray.values import Array
 
 # What `RankTable.of` reads.
@@ -28,6 +30,8 @@ class RankTable:
         cells: `UNUSED` where a simulation has no rank for that quantity.
         tied: Where every draw equals the truth, so that the rank is pure chance.
         covariate_labels: The data item and the name of each column of `covariates`.
+        screened: The ranks are a screen's, and not those of fits.
+        provisional: For each parameter whose findings cannot fail the verdict, why not.
     """
 
     sims: Array
@@ -41,6 +45,8 @@ class RankTable:
     z_scores: Array
     covariates: Array
     covariate_labels: list[tuple[str, str]]
+    screened: bool = False
+    provisional: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, stats: pd.DataFrame, by_item: pd.DataFrame) -> "RankTable":
@@ -90,6 +96,16 @@ class RankTable:
             names=[self.names[column] for column in kept],
             **{name: getattr(self, name)[:, kept] for name in _BY_QUANTITY},
         )
+
+    @cached_property
+    def of_prior(self) -> Array:
+        """Which quantities a screen ranked under the prior alone."""
+        return np.array([is_of_prior(label) for label in self.variables], dtype=bool)
+
+    @cached_property
+    def decisive(self) -> Array:
+        """Which quantities can fail the verdict."""
+        return np.asarray(~self.of_prior & ~np.isin(self.names, list(self.provisional)))
 
     @cached_property
     def counts(self) -> Array:

@@ -1,30 +1,61 @@
 """One family-wise test over every quantity and backend, and what it lets one conclude."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Literal
 
 import numpy as np
 import pandas as pd
 
 from sbcray.analysis import power
-from sbcray.analysis.findings import Finding
+from sbcray.analysis.findings import Diagnosis, Finding
 from sbcray.analysis.health import Health
 from sbcray.analysis.stopping import SequentialTest
 from sbcray.analysis.table import RankTable
 from sbcray.analysis.tests import TESTS
 from sbcray.analysis.tests.record import Statistic, Test
+from sbcray.errors import SBCError
 from sbcray.interfaces import LOG_DENSITY
 from sbcray.values import Array
 
 ALPHA = 0.05
+PRIOR_ALONE = (
+    "Only the prior alone disagrees with the truths. That is a wrong prior, unless the generator "
+    "discards simulations by their data: such a generator should use Rejection, or be checked "
+    "with run."
+)
+_LEAST_ALPHA = 1e-9
 
 Status = Literal["pass", "fail", "inconclusive"]
 
 
 @dataclass(frozen=True)
+class Settings:
+    """
+    Attributes:
+        alpha: The false-alarm level.
+        stop_early: The run could stop early.
+        share: The part of `alpha` that is this stage's, where a check has two.
+    """
+
+    alpha: float = ALPHA
+    stop_early: bool = False
+    share: float = 1
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.alpha, Real) and _LEAST_ALPHA <= self.alpha < 1):
+            raise SBCError(f"alpha must lie between {_LEAST_ALPHA:g} and 1, but is {self.alpha!r}.")
+
+    def alpha_each(self, backends: int) -> float:
+        """It is split between backends, and between early and final tests."""
+        return self.alpha * self.share / (max(backends, 1) * (2 if self.stop_early else 1))
+
+
+@dataclass(frozen=True)
 class Verdict:
-    """What the ranks show. A right model fails in at most 5% of studies.
+    """What the ranks show. A right model fails in at most `alpha` of studies, 5% by default.
 
     Attributes:
         status: "fail" if a test rejects; else "inconclusive" if there are `doubts`; else "pass".
@@ -44,6 +75,16 @@ class Verdict:
     ranking: list[str] = field(repr=False)
     """Every tested quantity's label, the most suspect first."""
 
+    diagnosed: list[Diagnosis] = field(default_factory=list, repr=False)
+
+    @property
+    def diagnoses(self) -> pd.DataFrame:
+        """A row for each distinct bug, likeliest first, with the part at fault and its line."""
+        columns = ["backend", "variables", "part", "file", "line", "message"]
+        rows = [[getattr(diagnosis, column) for column in columns] for diagnosis in self.diagnosed]
+        frame = pd.DataFrame(rows, columns=columns, dtype=object)
+        return frame.astype({"line": "Int64"})
+
     @property
     def findings(self) -> pd.DataFrame:
         """A row for each rejected test, worst first."""
@@ -52,49 +93,57 @@ class Verdict:
         return pd.DataFrame(rows, columns=columns).astype({"p_value": float})
 
 
-def alpha_each(backends: int, stop_early: bool) -> float:
-    """The false-alarm level is split between backends, and between early and final tests."""
-    return ALPHA / (max(backends, 1) * (2 if stop_early else 1))
-
-
 def judge(
-    tables: Mapping[str, RankTable], health: Mapping[str, Health], stop_early: bool = False
+    tables: Mapping[str, RankTable], health: Mapping[str, Health], settings: Settings | None = None
 ) -> Verdict:
     """The verdict on each named backend's ranks, taken together."""
-    alpha = alpha_each(len(tables), stop_early)
+    settings = settings or Settings()
+    alpha = settings.alpha_each(len(tables))
     findings: list[tuple[float, Finding]] = []
     suspects: list[tuple[float, str]] = []
+    failing: set[str] = set()
+    reservations: list[str] = []
     p_value, bias, scale = 1.0, 0.0, 1.0
     for backend, whole in tables.items():
         table = whole.tested
         if not table.variables:
             bias = scale = np.inf
             continue
-        alpha_of_one = alpha / len(table.variables)
-        statistics, final = _p_values(table, alpha_of_one)
-        corrected = _after_stopping(final, whole, alpha) if stop_early else final
+        tests = [test for test in TESTS if table.screened or not test.of_screens]
+        alpha_of_one = alpha / len(table.variables) / math.fsum(test.share for test in tests)
+        statistics, final = _p_values(table, tests, alpha_of_one, settings.alpha)
+        corrected = final
+        if settings.stop_early:
+            corrected = _after_stopping(final, whole, alpha, settings.alpha)
         p_value = min(p_value, float(corrected.min()))
         suspects += zip(final.min(axis=0), table.variables, strict=True)
-        for row, column in np.argwhere(corrected <= ALPHA):
+        for row, column in np.argwhere(corrected <= settings.alpha):
             found = float(corrected[row, column])
-            finding = _finding(backend, table, column, TESTS[row], statistics[row], found)
+            finding = _finding(backend, table, column, tests[row], statistics[row], found)
             findings.append((final[row, column], finding))
+            if table.decisive[column]:
+                failing.add(backend)
+            else:
+                reservations.append(table.provisional.get(finding.name, PRIOR_ALONE))
         sizes = power.detectable(table, alpha_of_one)
         bias, scale = max(bias, sizes[0]), max(scale, sizes[1])
 
-    doubts = _doubts(health, at_fault={finding.backend for _, finding in findings})
-    status: Status = "fail" if findings else "inconclusive" if doubts else "pass"
+    doubts = [] if failing else list(dict.fromkeys(reservations))
+    doubts += _doubts(health, at_fault={finding.backend for _, finding in findings})
+    status: Status = "fail" if failing else "inconclusive" if doubts else "pass"
     findings.sort(key=lambda pair: (pair[1].p_value, pair[0]))
     suspects.sort(key=lambda pair: pair[0])
     ranking = list(dict.fromkeys(variable for _, variable in suspects))
     return Verdict(status, p_value, [f for _, f in findings], doubts, bias, scale, ranking)
 
 
-def _p_values(table: RankTable, alpha: float) -> tuple[list[Statistic], Array]:
-    """Each test's statistic, and its row of corrected p-values. `alpha` is one quantity's."""
+def _p_values(
+    table: RankTable, tests: list[Test], alpha: float, overall: float
+) -> tuple[list[Statistic], Array]:
+    """Each test's statistic, and its p-values corrected from a quantity's `alpha` to `overall`."""
     statistics, corrected = [], []
-    for test in TESTS:
-        share = test.share * alpha / ALPHA
+    for test in tests:
+        share = test.share * alpha / overall
         statistic = test.statistic(table, share)
         statistics.append(statistic)
         p_values = statistic.p_values
@@ -122,7 +171,7 @@ def _doubts(health: Mapping[str, Health], at_fault: set[str]) -> list[str]:
     ]
 
 
-def _after_stopping(corrected: Array, table: RankTable, alpha: float) -> Array:
+def _after_stopping(corrected: Array, table: RankTable, alpha: float, overall: float) -> Array:
     """P-values that allow for the looks taken along the way.
 
     If the evidence called a stop, it decides, and the other tests only describe the fault.
@@ -131,7 +180,7 @@ def _after_stopping(corrected: Array, table: RankTable, alpha: float) -> Array:
     sequential.feed(table)
     if sequential.stop is None or sequential.worst not in table.tested.variables:
         return corrected
-    p_value = min(ALPHA, np.exp(-sequential.log_evidence) * ALPHA / alpha)
+    p_value = min(overall, np.exp(-sequential.log_evidence) * overall / alpha)
     column = table.tested.variables.index(sequential.worst)
     row = corrected[:, column].argmin()
     corrected = np.where(corrected == 0, 0, np.maximum(corrected, p_value))

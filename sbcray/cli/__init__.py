@@ -4,8 +4,9 @@ import json
 import os
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,7 +22,11 @@ EXIT_CODES = {"pass": 0, "fail": 1, "error": 2, "inconclusive": 3}
 STAN_BACKENDS = "stan cmdstan pathfinder laplace meanfield fullrank"
 
 # How the library's messages name a setting, and how a command line does.
-_OPTIONS = {"retry_failed=True": "--retry-failed", "workers=0": "--workers 0"}
+_OPTIONS = {
+    "retry_failed=True": "--retry-failed",
+    "workers=0": "--workers 0",
+    "study.screen()": "sbcray check",
+}
 _STAN_OPTIONS = {
     "`variables`": "--variable",
     "observed has": "--observed has",
@@ -55,7 +60,15 @@ class _Command(click.Command):
         click.echo(f"Error: {message}", err=True)
         if ctx.params.get("as_json"):
             click.echo(
-                json.dumps({"status": "error", "p_value": None, "findings": [], "error": message})
+                json.dumps(
+                    {
+                        "status": "error",
+                        "diagnoses": [],
+                        "p_value": None,
+                        "findings": [],
+                        "error": message,
+                    }
+                )
             )
         sys.exit(EXIT_CODES["error"])
 
@@ -77,51 +90,93 @@ class _PlotKind(click.ParamType):  # type: ignore[type-arg]
 def main() -> None:
     """Simulation-based calibration: does a model agree with its simulator and its sampler?
 
-    run and summary exit with 0 for a pass, 1 for a fail, 2 for an error and 3 for inconclusive.
+    A verdict exits with 0 for a pass, 1 for a fail, 2 for an error and 3 for inconclusive.
     """
 
 
 main.command_class = _Command
 
 
+_STUDY_OPTIONS = [
+    click.argument("source"),
+    click.option(
+        "--alpha", type=float, default=0.05, show_default=True, help="The false-alarm level."
+    ),
+    click.option("--store", type=click.Path(path_type=Path), help="A folder to keep the fits in."),
+    click.option(
+        "--workers", type=click.IntRange(0), help="0 runs without Ray.  [default: every CPU]"
+    ),
+    click.option("--address", help="A Ray cluster to run on."),
+    click.option("--timeout", type=float, help="Seconds after which a fit is killed."),
+    click.option("--retry-failed", is_flag=True, help="Fit again where a stored fit failed."),
+    click.option("--report", type=_OUT_FILE, help="Also write an HTML report."),
+    _json,
+    click.option(
+        "--simulator", type=_IN_FILE, help="Stan: a program that generates truth and data."
+    ),
+    click.option("--data", type=_IN_FILE, help="Stan: the simulator's data, as CmdStan's JSON."),
+    click.option(
+        "--observed", multiple=True, help="Stan: a generated quantity that is data. Repeatable."
+    ),
+    click.option(
+        "--variable", "variables", multiple=True, help="Stan: rank only this. Repeatable."
+    ),
+    click.option("--seed", type=click.IntRange(0), help="Stan: the study's seed."),
+    click.option(
+        "--backend",
+        type=click.Choice(STAN_BACKENDS.split()),
+        help="Stan: the sampler.  [default: stan]",
+    ),
+    click.option(
+        "--chains", type=int, help="Stan: give none of these three for an automatic budget."
+    ),
+    click.option("--warmup", type=int),
+    click.option("--draws", type=int),
+    click.option("--target-accept", type=float, help="Stan: adapt_delta."),
+    click.option("--max-treedepth", type=int),
+    click.option("--cpus", type=float, help="Stan: CPUs for each worker."),
+]
+
+
+def _study_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in reversed(_STUDY_OPTIONS):
+        command = option(command)
+    return command
+
+
 @main.command()
-@click.argument("source")
+@click.option("-n", type=click.IntRange(1), default=200, show_default=True, help="Fits at most.")
+@_study_options
+def check(**options: Any) -> None:
+    """Screen the model for a bug and its line, then fit it to check the sampler.
+
+    SOURCE is FILE.py[:NAME], which has a Study, or MODEL.stan with a Stan simulator.
+    """
+    _carry_out(sbcray.Study.check, **options)
+
+
+@main.command()
 @click.option("-n", type=click.IntRange(1), required=True, help="Simulations in total.")
-@click.option("--store", type=click.Path(path_type=Path), help="A folder to keep the fits in.")
-@click.option("--workers", type=click.IntRange(0), help="0 runs without Ray.  [default: every CPU]")
-@click.option("--address", help="A Ray cluster to run on.")
-@click.option("--timeout", type=float, help="Seconds after which a fit is killed.")
 @click.option("--stop-early", is_flag=True, help="Stop as soon as a fault is evident.")
-@click.option("--retry-failed", is_flag=True, help="Fit again where a stored fit failed.")
-@click.option("--report", type=_OUT_FILE, help="Also write an HTML report.")
-@_json
-@click.option("--simulator", type=_IN_FILE, help="Stan: a program that generates truth and data.")
-@click.option("--data", type=_IN_FILE, help="Stan: the simulator's data, as CmdStan's JSON.")
-@click.option(
-    "--observed", multiple=True, help="Stan: a generated quantity that is data. Repeatable."
-)
-@click.option("--variable", "variables", multiple=True, help="Stan: rank only this. Repeatable.")
-@click.option("--seed", type=click.IntRange(0), help="Stan: the study's seed.")
-@click.option(
-    "--backend",
-    type=click.Choice(STAN_BACKENDS.split()),
-    help="Stan: the sampler.  [default: stan]",
-)
-@click.option("--chains", type=int, help="Stan: give none of these three for an automatic budget.")
-@click.option("--warmup", type=int)
-@click.option("--draws", type=int)
-@click.option("--target-accept", type=float, help="Stan: adapt_delta.")
-@click.option("--max-treedepth", type=int)
-@click.option("--cpus", type=float, help="Stan: CPUs for each worker.")
-def run(
-    source: str, n: int, store: Path | None, report: Path | None, as_json: bool, **options: Any
+@_study_options
+def run(stop_early: bool, **options: Any) -> None:
+    """Fit n simulations, with no screen. SOURCE is as for check."""
+    _carry_out(partial(sbcray.Study.run, stop_early=stop_early), **options)
+
+
+def _carry_out(
+    method: Callable[..., "Results"],
+    source: str,
+    store: Path | None,
+    report: Path | None,
+    as_json: bool,
+    **options: Any,
 ) -> None:
-    """Run the Study in FILE.py[:NAME], or check MODEL.stan against a Stan simulator."""
     from sbcray.cli.studies import python_study, stan_study
 
     running = {
         name: options.pop(name)
-        for name in ("workers", "address", "timeout", "stop_early", "retry_failed")
+        for name in ("n", "alpha", "workers", "address", "timeout", "retry_failed")
     }
     for_stan = {name: value for name, value in options.items() if value not in (None, ())}
     if report and not report.parent.is_dir():  # found now, and not after the run
@@ -129,7 +184,7 @@ def run(
     is_stan = source.lower().endswith(".stan")
     with _prints_to_stderr(), _naming_options(_OPTIONS | (_STAN_OPTIONS if is_stan else {})):
         study = stan_study(Path(source), **for_stan) if is_stan else python_study(source, for_stan)
-        results = (study.stored_in(store) if store else study).run(n, **running)
+        results = method(study.stored_in(store) if store else study, **running)
     if report:
         results.report(report)
     _conclude(results, as_json)
@@ -229,6 +284,7 @@ def _conclude(results: "Results", as_json: bool) -> None:
         counts = {"fits": len(results.fits), "failed": int((results.fits["status"] != "ok").sum())}
         fields = {
             "status": verdict.status,
+            "diagnoses": json.loads(verdict.diagnoses.to_json(orient="records")),
             "p_value": verdict.p_value,
             "findings": verdict.findings.to_dict("records"),
         }

@@ -1,5 +1,8 @@
 """Two reasons to end a run before its last fit: every fit fails, or the answer is already in."""
 
+from collections.abc import Mapping
+from dataclasses import replace
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -47,8 +50,8 @@ class FirstErrors:
 class EarlyStop:
     """Feeds fits to a `SequentialTest` in id order, whatever order they finish in."""
 
-    def __init__(self, alpha: float, covariates: pa.Table) -> None:
-        self.test = SequentialTest(alpha)
+    def __init__(self, alpha: float, covariates: pa.Table, provisional: Mapping[str, str]) -> None:
+        self.test, self._provisional = SequentialTest(alpha), provisional
         self._covariates, self._stats = [covariates], list[pa.Table]()
         self._finished: set[int] = set()
         self._next = 0
@@ -67,7 +70,7 @@ class EarlyStop:
         covariates, self._covariates = self._split(self._covariates)
         data = covariates.filter(pc.equal(covariates["role"], "data")).select(COVARIATE_COLUMNS)
         frames = (rows.to_pandas(use_threads=False) for rows in (stats.select(RANK_COLUMNS), data))
-        self.test.feed(RankTable.of(*frames))
+        self.test.feed(replace(RankTable.of(*frames), provisional=self._provisional))
 
     def _split(self, tables: list[pa.Table]) -> tuple[pa.Table, list[pa.Table]]:
         """The rows that are due, and the rest. Masks cost less per call than expressions."""

@@ -10,7 +10,9 @@ _LINE_SECONDS = 10
 
 
 class Progress:
-    def __init__(self, name: str, done: int, total: int, failed: int, show: bool) -> None:
+    def __init__(
+        self, name: str, done: int, total: int, failed: int, show: bool, unit: str
+    ) -> None:
         with warnings.catch_warnings(action="ignore"):  # tqdm asks notebooks for ipywidgets
             from tqdm.auto import tqdm
         self._failed, self._evidence = failed, ""
@@ -20,7 +22,7 @@ class Progress:
             desc=name,
             initial=done,
             total=total,
-            unit="fit",
+            unit=unit,
             smoothing=0.05,
             postfix=self._postfix(),
             disable=not show,

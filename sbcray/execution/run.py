@@ -1,6 +1,6 @@
 """Filling one set of fits up to n: schedule what is missing, and write what comes back."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from numbers import Real
@@ -26,6 +26,8 @@ class Options:
     timeout: float | None
     retry_failed: bool
     progress: bool
+    small_inline: bool = False
+    """Work stays in this process while it is small, unless another option needs workers."""
 
     def __post_init__(self) -> None:
         if self.workers is not None:
@@ -41,7 +43,14 @@ class Options:
             )
 
 
-def fill(job: Job, n: int, writer: Writer, options: Options, stop_alpha: float | None) -> int:
+def fill(
+    job: Job,
+    n: int,
+    writer: Writer,
+    options: Options,
+    stop_alpha: float | None,
+    unwatched: Mapping[str, str],
+) -> int:
     """Fit what is missing of simulations 0..n-1. Returns n, or fewer after an early stop."""
     reader = Reader(writer.folder)
     fits, stats, covariates = reader.tables()
@@ -58,7 +67,7 @@ def fill(job: Job, n: int, writer: Writer, options: Options, stop_alpha: float |
         may_stop=bool(stop_alpha),
     )
 
-    early = EarlyStop(stop_alpha, covariates) if stop_alpha else None
+    early = EarlyStop(stop_alpha, covariates, unwatched) if stop_alpha else None
     if early:
         done = [sim for sim in status if sim not in retried]
         early.add(done, stats.filter(ours))
@@ -68,7 +77,9 @@ def fill(job: Job, n: int, writer: Writer, options: Options, stop_alpha: float |
         writer.replacing = bool(retried)
         # One finished fit in the store shows that the set-up works.
         first_errors = FirstErrors(job.name, [] if len(failed) < len(status) else untried, n)
-        progress = Progress(job.name, n - len(backlog), n, len(failed - retried), options.progress)
+        progress = Progress(
+            job.label, n - len(backlog), n, len(failed - retried), options.progress, job.unit
+        )
         with closing(progress), closing(_outcomes(job, backlog, options)) as outcomes:
             for outcome in outcomes:
                 if outcome is None:
@@ -93,8 +104,10 @@ def fill(job: Job, n: int, writer: Writer, options: Options, stop_alpha: float |
 def _outcomes(
     job: Job, backlog: Backlog, options: Options
 ) -> Generator[Outcome | None, None, None]:
-    if options.workers == 0:
-        return run_inline(job, backlog)
-    from sbcray.execution.on_ray.pool import run_on_ray  # Ray takes a while to import
+    unspecified = options.workers is None and not (options.address or options.timeout)
+    if options.workers == 0 or (options.small_inline and unspecified and not job.backend.gpus):
+        yield from run_inline(job, backlog, while_small=options.workers is None)
+    if backlog:
+        from sbcray.execution.on_ray.pool import run_on_ray  # Ray takes a while to import
 
-    return run_on_ray(job, backlog, options.workers, options.address, options.timeout)
+        yield from run_on_ray(job, backlog, options.workers, options.address, options.timeout)

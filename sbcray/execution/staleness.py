@@ -19,6 +19,7 @@ from sbcray.interfaces import Backend, Generator, Plugin, Simulation
 from sbcray.ranking.derived import Derived
 from sbcray.ranking.fitted import RANKING_VERSION
 from sbcray.ranking.levels import Levels
+from sbcray.screen.screen import SCREEN_VERSION, Screen
 from sbcray.store.manifest import FitSet, Manifest
 from sbcray.store.reader import Reader
 from sbcray.store.writer import Writer
@@ -78,6 +79,27 @@ def fit_sets(
     return sets
 
 
+def screen_set(generator: Generator, backend: Backend, screen: Screen) -> tuple[str, FitSet]:
+    """The key and record of a screen, which no setting of the sampler changes."""
+    model = screen.model
+    libraries = {*model.libraries, *reach(model).libraries}
+    used = versions(sorted(libraries))
+    identity = fingerprint(
+        "screen", SCREEN_VERSION, model.fingerprint(), used, settings.changed(libraries)
+    )
+    record = FitSet(
+        backend=identity,
+        variables=None,
+        derived={},
+        keep_draws=False,
+        settings={k: v for k, v in backend.describe().items() if k == "program"},
+        versions=versions(["sbcray", "numpy", *generator.libraries]) | used,
+        screened=True,
+    )
+    # Rejection changes no simulation that it keeps, but lets the prior alone see the others.
+    return fingerprint(identity, generator.unconditioned() is generator, screen.parts.prior), record
+
+
 def _identity(backend: Backend) -> str:
     """Fits with the same identity may be pooled."""
     libraries = _libraries(backend)
@@ -121,7 +143,7 @@ def announce_changes(
         earlier = manifest.backends.get(name)
         if earlier is None and not carries_on:  # replaced under a new name
             earlier = next(iter(manifest.backends.values()), None)
-        if earlier and key not in manifest.sets:
+        if earlier and key not in manifest.sets and not manifest.sets[earlier].screened:
             twinned = sum(other.backend == record.backend for _, other in sets.values()) > 1
             logger.warning(
                 '%s, so "%s" starts a new set of fits on the same simulations. '

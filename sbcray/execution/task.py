@@ -3,8 +3,9 @@
 import time
 import traceback
 from collections import Counter
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from sbcray.errors import SBCError, headline, quoted, within
 from sbcray.execution.refitting import Final, final_fit, fits_of
@@ -75,6 +76,17 @@ class Job:
     unranked: frozenset[str] = frozenset()
     first: Simulation | None = None  # as the driver drew it, for a worker to check its own against
 
+    compile_seconds: float = 0  # spent outside `setup`, which a worker would spend again
+
+    unit: ClassVar[str] = "fit"
+
+    @property
+    def label(self) -> str:
+        return self.name
+
+    def head_start(self) -> AbstractContextManager[None]:
+        return self.backend.head_start()
+
     def setup(self) -> None:
         set_up(self.generator, "the generator")
         set_up(self.backend, f'the backend "{self.name}"')
@@ -83,12 +95,12 @@ class Job:
         """No task starts after `seconds`, so that one slow fit holds back no others."""
         started, builder, error = time.perf_counter(), BatchBuilder(self.fit_set), None
         fits: list[dict[str, Any]] = []
-        stats: list[ScalarDraws | Rows] = []
+        stats: list[Any] = []
         for task in tasks:
             try:
                 simulation = task.simulation or simulate(self.generator, self.seed, task.sim)
                 with within(f'Simulation {task.sim}, backend "{self.name}"'):
-                    row, rows = self._fit(task, simulation, builder)
+                    row, rows = self._outcome(task, simulation, builder)
             except SBCError as fatal:
                 error = fatal
                 break
@@ -98,36 +110,47 @@ class Job:
             stats += rows
             if time.perf_counter() - started > seconds or builder.size > BATCH_BYTES:
                 break
-        # The log densities are summarised last and together, which shares NumPy's overhead.
-        stats.sort(key=lambda part: isinstance(part, ScalarDraws))
-        batch = builder.batch(stats_table(columns_of(rows_of(stats))), fits_table(fits))
+        batch = builder.batch(stats_table(columns_of(self._summarised(stats))), fits_table(fits))
         slowest = max((row.get("seconds", 0) for row in fits), default=0)
         return Outcome(batch, time.perf_counter() - started, slowest, error)
 
-    def _fit(
+    def _summarised(self, parts: list[Any]) -> list[Rows]:
+        # The log densities are summarised last and together, which shares NumPy's overhead.
+        return list(rows_of(sorted(parts, key=lambda part: isinstance(part, ScalarDraws))))
+
+    def _outcome(
         self, task: Task, simulation: Simulation, builder: BatchBuilder
-    ) -> tuple[dict[str, Any], list[ScalarDraws | Rows]]:
+    ) -> tuple[dict[str, Any], list[Any]]:
         if task.failure:
             return {"status": task.failure[0], "error": task.failure[1]}, []
+        return self._work_on(task.sim, simulation, builder)
+
+    def _work_on(
+        self, sim: int, simulation: Simulation, builder: BatchBuilder
+    ) -> tuple[dict[str, Any], list[Any]]:
+        """The fit's row, and what `_summarised` turns into its stats."""
         with recorded_output() as output:
             started = time.perf_counter()
             try:
-                fit, parameters, refits, notice = self._converged_fit(task.sim, simulation)
+                fit, parameters, refits, notice = self._converged_fit(sim, simulation)
             except SBCError:
                 raise
             except (Exception, SystemExit) as error:
-                row: dict[str, Any] = {"status": "error", "error": _failure(error, simulation.data)}
+                row: dict[str, Any] = {
+                    "status": "error",
+                    "error": failure_text(error, simulation.data),
+                }
                 log = shortened("".join([output.text(), *getattr(error, "__notes__", ())]))
                 return row | {"seconds": time.perf_counter() - started, "log": log}, []
         seconds = time.perf_counter() - started
 
-        fitted = FittedSimulation(task.sim, self.seed, task.sim, simulation, fit)
+        fitted = FittedSimulation(sim, self.seed, sim, simulation, fit)
         density = self._log_density(fitted)
         rows: list[ScalarDraws | Rows] = [parameters, *rows_of(map(fitted.derived, self.derived))]
         rows += [fitted.log_density(*density)] if density else []
         _check_labels(rows)
         if self.keep_draws:
-            builder.add_draws(task.sim, fit, (s.name for s in parameters.scalars), density)
+            builder.add_draws(sim, fit, (s.name for s in parameters.scalars), density)
         row = {"status": "ok", "seconds": seconds, "refits": refits, "independent": fit.independent}
         log = "\n".join(filter(None, [notice, shortened(output.text() + fit.log)]))
         return row | {"log": log} | convergence.worst(parameters.columns) | fit.diagnostics, rows
@@ -201,7 +224,7 @@ def simulate(generator: Generator, seed: int, sim: int) -> Simulation:
             raise SBCError(f"The generator raised {headline(error)}{hint}") from error
 
 
-def _failure(error: BaseException, data: Values) -> str:
+def failure_text(error: BaseException, data: Values) -> str:
     """The error in a paragraph of its own, then a likely cause, then the traceback."""
     odd = not_finite(data)
     hint = f"\nThe data item {quoted(odd)} holds NaN or infinity." if odd else ""

@@ -21,6 +21,7 @@ _MOST_QUANTITIES, _MOST_FINDINGS, _MOST_FITS, _MOST_SOURCE = 4, 30, 10, 50_000
 
 def page(view: View) -> str:
     sections = {
+        "In the program": _marked(view),
         "Findings": _findings(view),
         "Plots": _plots(view),
         "Fit health": _health(view),
@@ -42,6 +43,19 @@ def page(view: View) -> str:
             "</html>",
         ]
     )
+
+
+def _marked(view: View) -> Iterator[str]:
+    """Each program that a diagnosis points into, with that statement's lines marked."""
+    for backend, screening in view.screens.items():
+        diagnoses = [d for d in view.verdict.diagnosed if d.backend == backend and d.line]
+        places = {(diagnosis.file, diagnosis.line) for diagnosis in diagnoses}
+        if places and screening.listing:
+            yield "<pre>"
+            for file, line, code in screening.listing:
+                text = f"{line:4}  {escape(code)}"
+                yield f"<mark>{text}</mark>" if (file, line) in places else text
+            yield "</pre>"
 
 
 def _findings(view: View) -> Iterator[str]:
@@ -90,7 +104,8 @@ def _comparison(view: View) -> Iterator[str]:
 
 def _reproduce(view: View) -> Iterator[str]:
     seeds = ", ".join(map(str, view.fits["_seed"].unique()))
-    early = ", with stop_early" if view.stop_early else ""
+    early = ", with stop_early" if view.settings.stop_early else ""
+    early += f"; alpha = {view.settings.alpha:g}"
     yield f"<p>Seed {seeds}; {counted(view.fits['sim'].nunique(), 'simulation')}{early}.</p>"
     if view.generator:
         yield from _described(

@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 
 from sbcray.errors import SBCError, quoted
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "manifest.json"
 LOCK = "writer.lock"
 TABLES = ("simulations", "draws", "stats", "fits")
@@ -31,6 +31,24 @@ class FitSet:
     settings: dict[str, Any]
     versions: dict[str, str]
     levels: dict[str, str] = field(default_factory=dict)
+    screened: bool = False
+
+
+@dataclass(frozen=True)
+class Screening:
+    """What the latest run's screen of one backend did.
+
+    Attributes:
+        caveat: Why the prior alone was not screened for some parameter.
+        provisional: For each parameter whose findings cannot fail the verdict, why not.
+        listing: The file, number and text of each line of the model that a diagnosis is about.
+    """
+
+    simulations: int = 0
+    caveat: str = ""
+    provisional: dict[str, str] = field(default_factory=dict)
+    diagnoses: list[dict[str, Any]] = field(default_factory=list)
+    listing: list[list[Any]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -58,7 +76,10 @@ class Manifest:
     generator: dict[str, Any] = field(default_factory=dict)
     sets: dict[str, FitSet] = field(default_factory=dict)
     backends: dict[str, str] = field(default_factory=dict)
+    alpha: float = 0.05
+    share: float = 1
     stop_early: bool = False
+    screens: dict[str, Screening] = field(default_factory=dict)
     dropped: list[Dropped] = field(default_factory=list)
     thinning: list[int] | None = None
     files: dict[str, dict[str, int]] = field(default_factory=lambda: {t: {} for t in TABLES})
@@ -94,6 +115,8 @@ def _parsed(path: Path) -> Manifest:
         version = fields.pop("sbcray_format")
         if version <= FORMAT:
             fields["sets"] = {key: FitSet(**value) for key, value in fields["sets"].items()}
+            screens = fields.get("screens", {})
+            fields["screens"] = {name: Screening(**value) for name, value in screens.items()}
             fields["dropped"] = [Dropped(**value) for value in fields["dropped"]]
             names = [name for table in TABLES for name in fields["files"][table]]
             if not all(map(FILE_NAME.fullmatch, names)):

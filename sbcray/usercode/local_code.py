@@ -5,16 +5,23 @@ travels to the workers by value.
 """
 
 import importlib.util
+import linecache
 import os
 import site
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 from types import FunctionType, ModuleType
+from typing import Any
 
+from sbcray.model import Source
 from sbcray.usercode.bytecode import Import, reads
+
+_PACKAGE = Path(__file__).parents[1]
+# In a checkout, the backends sit beside the package.
+_OUR_FOLDERS = f"{_PACKAGE}{os.sep}", f"{_PACKAGE.parent / 'backends'}{os.sep}"
 
 
 def is_local(module: ModuleType | str | None) -> bool:
@@ -117,3 +124,11 @@ def imported_inside(function: FunctionType) -> Iterator[ModuleType]:
         while local and name:
             yield sys.modules[name]
             name = name.rpartition(".")[0]
+
+
+def source_among(frames: Iterable[Any], otherwise: str) -> Source:
+    """The innermost of a stack's ``(file, line, ...)`` that is in the user's own code."""
+    for file, line, *_ in reversed(list(frames)):
+        if not (is_installed(os.path.dirname(file)) or file.startswith((*_OUR_FOLDERS, "<frozen"))):
+            return Source(file, line, linecache.getline(file, line).strip() or otherwise)
+    return Source(None, None, otherwise)

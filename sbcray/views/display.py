@@ -3,7 +3,7 @@
 import textwrap
 from html import escape
 
-from sbcray.views.narrative import Narrative
+from sbcray.views.narrative import Narrative, Point
 from sbcray.views.view import View
 
 _WIDTH = 100
@@ -24,13 +24,16 @@ def as_text(view: View) -> str:
             break_on_hyphens=False,
         )
 
-    blocks = [
-        [f"{story.status.upper()}: {story.headline}", *(wrapped(r, 2) for r in story.remarks)]
-    ]
-    for point in story.points:
-        blocks.append(
-            [f"  {point.subject}  {point.sentence}", *(wrapped(n, 6, 2) for n in point.notes)]
-        )
+    def point_lines(point: Point) -> list[str]:
+        heading = f"  {point.subject}  {point.sentence}".rstrip()
+        return [heading, *(wrapped(note, 6, 2) for note in point.notes)]
+
+    remarks = [wrapped(remark, 2) for remark in story.remarks]
+    blocks = [[f"{story.status.upper()}: {story.headline}"], *map(point_lines, story.diagnoses)]
+    if story.diagnoses and remarks:
+        blocks.append([])
+    blocks[-1] += remarks
+    blocks += map(point_lines, story.points)
     blocks += [[count, *(f"  {note}" for note in notes)] for count, notes in story.fits]
     if story.prior:
         lines = [f"  {line}" for line in story.prior.splitlines()]
@@ -53,6 +56,11 @@ def as_html(view: View) -> str:
     parts = [
         f'<p><strong style="color:{colour}">{story.status.upper()}</strong>: '
         f"{escape(story.headline)}</p>",
+        *(
+            f"<p><strong>{escape(point.subject)}</strong> <code>{escape(point.sentence)}</code><br>"
+            f"{escape(' '.join(point.notes))}</p>"
+            for point in story.diagnoses
+        ),
         *(f"<p>{escape(remark)}</p>" for remark in story.remarks),
         *(
             f"<p><code>{escape(point.subject)}</code> "

@@ -13,6 +13,7 @@ import pandas as pd
 from sbcray.errors import SBCError, headline, quoted
 from sbcray.ranking.levels import Choice, as_choice, assign, left_out
 from sbcray.ranking.scalars import Patterns, chosen, unmatched
+from sbcray.screen.directions import is_of_prior
 from sbcray.store.manifest import Dropped
 from sbcray.usercode.arguments import DataRule, refuse_parameters
 from sbcray.values import Array
@@ -28,7 +29,12 @@ def where(view: View, rule: str | Callable[..., Any], scope: dict[str, Any]) -> 
     for backend in view.sets:
         rows = view.of_backend(gone, backend)
         dropped.append(Dropped(backend, text, len(rows), int((rows["status"] != "ok").sum())))
-    return replace(view.keeping(keep), dropped=(*view.dropped, *dropped))
+    view = replace(view.keeping(keep), dropped=(*view.dropped, *dropped))
+    if not view.screened:
+        return view
+    # The truths that are left no longer follow the prior.
+    alone = view.stats["variable"].map(is_of_prior).astype(bool)
+    return replace(view, stats=view.stats[~alone].reset_index(drop=True))
 
 
 def _by_diagnostics(view: View, query: str, scope: dict[str, Any]) -> Array:

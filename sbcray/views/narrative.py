@@ -1,28 +1,31 @@
 """What there is to say about some results, as sentences. Text, notebook and report all show it."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import PurePath
 
 import numpy as np
 import pandas as pd
 
-from sbcray.analysis.findings import Finding, grouped
+from sbcray.analysis.findings import Diagnosis, Finding, grouped
 from sbcray.analysis.verdict import Verdict
-from sbcray.errors import counted, error_kind
+from sbcray.errors import counted, error_kind, listed
+from sbcray.interfaces import LOG_DENSITY
 from sbcray.ranking.chains import NOTICES
 from sbcray.ranking.convergence import LOWEST_ESS, RHAT_LIMIT
 from sbcray.ranking.levels import LEVELS
 from sbcray.views.reranking import too_little_thinning
 from sbcray.views.view import View
 
-_MOST_GROUPS, _MOST_NAMED, _MOST_ERRORS = 6, 5, 3
+_MOST_GROUPS, _MOST_ERRORS = 6, 3
 _LOW_BFMI = 0.3
 _CHANCE_NOTICES = 0.05  # independent draws look autocorrelated in the odd fit
 
 
 @dataclass(frozen=True)
 class Point:
-    """A group of findings: the worst one, and what to do about them."""
+    """A diagnosis at its place, or a group of findings by its worst one; and notes on it."""
 
     subject: str
     sentence: str
@@ -33,6 +36,7 @@ class Point:
 class Narrative:
     status: str
     headline: str
+    diagnoses: list[Point]
     remarks: list[str]
     points: list[Point]
     fits: list[tuple[str, list[str]]]
@@ -42,17 +46,12 @@ class Narrative:
 
     @classmethod
     def of(cls, view: View) -> "Narrative":
-        verdict, groups = view.verdict, grouped(view.verdict.details)
-        found = "miscalibration found" if verdict.details else "no miscalibration found"
-        scope = (
-            f"{counted(view.fits['sim'].nunique(), 'simulation')} of "
-            f"{counted(len(verdict.ranking), 'quantity')}"
-        )
-        if verdict.status == "inconclusive":
-            found = "nothing was rejected"
-        suspect = _suspect_samplers(view)
-        remarks = list(verdict.doubts)
-        if suspect:
+        verdict = view.verdict
+        placed = [d for d in verdict.diagnosed if view.screened or d.part]
+        groups = [] if view.screened else grouped(verdict.details)
+        suspect, several = _suspect_samplers(view), len(view.sets) > 1
+        remarks = [d for d in verdict.doubts if not any(d in each.message for each in placed)]
+        if suspect and not placed:
             remarks.insert(0, "The sampler may be the cause of these findings.")
         if verdict.status == "pass" and verdict.ranking:
             remarks.append(_sensitivity(verdict))
@@ -63,9 +62,10 @@ class Narrative:
             )
         return cls(
             verdict.status,
-            f"{found} in {scope} ({p_text(verdict.p_value)})",
-            remarks + _unranked_levels(view) + _constants(view),
-            [_point(group, len(view.sets) > 1, suspect) for group in groups[:_MOST_GROUPS]],
+            _headline(view),
+            [_diagnosed(diagnosis, several) for diagnosis in placed[:_MOST_GROUPS]],
+            [*remarks, *_about_screens(view), *_unranked_levels(view), *_constants(view)],
+            [_point(group, several, suspect) for group in groups[:_MOST_GROUPS]],
             [_about_fits(view, backend) for backend in view.sets],
             view.prior,
         )
@@ -84,6 +84,56 @@ def left_out(view: View) -> list[str]:
     return list(dict.fromkeys([*notes, *([f"{counted(failed, 'fit')} failed."] if failed else [])]))
 
 
+def _headline(view: View) -> str:
+    verdict = view.verdict
+    simulations = counted(view.fits["sim"].nunique(), "simulation")
+    p_value = p_text(verdict.p_value)
+    if view.screened:
+        disagrees = "disagrees" if verdict.status == "fail" else "may disagree"
+        found = f"the model {disagrees} with the generator" if verdict.details else "nothing found"
+        return f"{found} ({simulations} screened, no fits; {p_value})"
+    found = "miscalibration found" if verdict.details else "no miscalibration found"
+    if verdict.status == "inconclusive":
+        found = "nothing was rejected"
+    return f"{found} in {simulations} of {counted(len(verdict.ranking), 'quantity')} ({p_value})"
+
+
+def _diagnosed(diagnosis: Diagnosis, several_backends: bool) -> Point:
+    place = f"The {diagnosis.part or 'model'}"
+    if diagnosis.line:
+        place = (
+            f"{_near(diagnosis.file)}:{diagnosis.line}"
+            if diagnosis.file
+            else f"line {diagnosis.line}"
+        )
+    subject = f"{diagnosis.backend}: {place}" if several_backends else place
+    return Point(subject, diagnosis.code, [diagnosis.message])
+
+
+def _near(file: str) -> str:
+    """A file's path from the working folder, if it is inside that."""
+    path, folder = PurePath(file), os.getcwd()
+    return str(path.relative_to(folder)) if path.is_relative_to(folder) else file
+
+
+def _about_screens(view: View) -> Iterator[str]:
+    status, screens = view.verdict.status, [view.screens[b] for b in view.sets if b in view.screens]
+    if view.screened and status == "pass":
+        yield "A screen says nothing about the sampler. study.check() tests that too."
+    elif (
+        not view.screened
+        and screens
+        and not any(d.part for d in view.verdict.diagnosed)
+        and not any(screen.diagnoses for screen in screens)
+    ):
+        simulations = counted(screens[0].simulations, "simulation")
+        yield f"First, a screen of {simulations} found nothing wrong with the model."
+    elif status == "fail" and not screens and (view.stats["name"] == LOG_DENSITY).any():
+        yield "study.screen() will tell whether the model is at fault, and name the line."
+    for caveat in dict.fromkeys(screen.caveat for screen in screens if screen.caveat):
+        yield f"The prior was not screened by itself where {caveat}."
+
+
 def _suspect_samplers(view: View) -> set[str]:
     """The backends whose health could explain their findings. No sampler moves the support."""
     at_fault = {finding.backend for finding in view.verdict.details if finding.test != "support"}
@@ -97,7 +147,7 @@ def _unranked_levels(view: View) -> list[str]:
     if not (unranked and had):
         return []
     names = [name for name, level in levels.items() if level in unranked]
-    return [f"Levels not ranked: {', '.join(unranked)} ({_listed(names)})."]
+    return [f"Levels not ranked: {', '.join(unranked)} ({listed(names)})."]
 
 
 def _constants(view: View) -> list[str]:
@@ -106,12 +156,7 @@ def _constants(view: View) -> list[str]:
     constants = [label for label in dict.fromkeys(labels) if label not in tested]
     if not constants:
         return []
-    return [f"Equal to the truth in every draw, and so not tested: {_listed(constants)}."]
-
-
-def _listed(names: list[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(names[:_MOST_NAMED]) + more
+    return [f"Equal to the truth in every draw, and so not tested: {listed(constants)}."]
 
 
 def _sensitivity(verdict: Verdict) -> str:
@@ -131,7 +176,7 @@ def _sensitivity(verdict: Verdict) -> str:
 
 def _point(group: list[Finding], several_backends: bool, suspect_samplers: set[str]) -> Point:
     worst, others = group[0], [finding.variable for finding in group[1:]]
-    notes = [f"Likewise: {_listed(others)}."] if others else []
+    notes = [f"Likewise: {listed(others)}."] if others else []
     causes = worst.fault.causes
     if worst.backend in suspect_samplers and worst.test != "support":
         causes = f"the sampler, as said above; or else {causes}"
@@ -144,7 +189,12 @@ def _point(group: list[Finding], several_backends: bool, suspect_samplers: set[s
 def _about_fits(view: View, backend: str) -> tuple[str, list[str]]:
     fits, stats = view.of_backend(view.fits, backend), view.of_backend(view.stats, backend)
     health = view.health[backend]
-    count = f'Backend "{backend}": {counted(health.fits, "fit")}, {health.failed:,} failed'
+    done = (
+        f"{counted(health.fits, 'simulation')} screened"
+        if view.screened
+        else counted(health.fits, "fit")
+    )
+    count = f'Backend "{backend}": {done}, {health.failed:,} failed'
     if fits["seconds"].notna().any():
         count += f", {1000 * fits['seconds'].mean():,.1f} ms each"
     notes = [*_unread(view, backend), *_dropped(view, backend), *_failures(fits)]
@@ -219,8 +269,8 @@ def _notices(fits: pd.DataFrame) -> Iterator[str]:
 
 def _unread(view: View, backend: str) -> Iterator[str]:
     # After an early stop the store holds a few fits more, which change nothing.
-    stopped = view.stop_early and view.verdict.status == "fail"
-    if (count := view.unread.get(backend)) and not stopped:
+    stopped = view.settings.stop_early and view.verdict.status == "fail"
+    if (count := view.unread.get(backend)) and not (stopped or view.screened):
         yield (
             f"These are the simulations that the run asked for. The store has {count:,} more, "
             "which sbcray.load reads too, so its verdict may differ."

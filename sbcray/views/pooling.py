@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pandas as pd
 
+from sbcray.analysis.verdict import Settings
 from sbcray.errors import SBCError, counted, quoted
 from sbcray.interfaces import LOG_DENSITY
 from sbcray.views.reranking import in_order
@@ -38,16 +39,24 @@ def pooled(first: View, second: View) -> View:
         first.readers + second.readers,
         first.dropped + second.dropped,
         first.thinning,
-        first.stop_early or second.stop_early,
+        Settings(
+            min(first.settings.alpha, second.settings.alpha),
+            first.settings.stop_early or second.settings.stop_early,
+            min(first.settings.share, second.settings.share),
+        ),
         first.generator if first.generator == second.generator else {},
         first.derived | second.derived,
+        screens=second.screens
+        | {k: v for k, v in first.screens.items() if v.diagnoses or k not in second.screens},
     )
 
 
 def _renamed(view: View, name: str) -> View:
+    [old] = view.sets
     return replace(
         view,
-        sets={name: next(iter(view.sets.values()))},
+        sets={name: view.sets[old]},
+        screens={name: view.screens[old]} if old in view.screens else {},
         fits=view.fits.assign(backend=name),
         stats=view.stats.assign(backend=name),
         dropped=tuple(replace(dropped, backend=name) for dropped in view.dropped),

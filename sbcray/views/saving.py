@@ -1,7 +1,7 @@
 """Writing a view as a store of its own."""
 
 import tempfile
-from dataclasses import astuple
+from dataclasses import asdict, astuple
 from pathlib import Path
 
 import pandas as pd
@@ -24,7 +24,8 @@ def save(view: View, folder: Path) -> None:
         generator=view.generator,
         sets={keys[name]: made for name, made in view.sets.items()},
         backends=keys,
-        stop_early=view.stop_early,
+        **asdict(view.settings),
+        screens=view.screens,
         dropped=list(view.dropped),
         thinning=list(astuple(view.thinning)) if view.thinning else None,
     )

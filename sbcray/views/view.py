@@ -11,18 +11,20 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sbcray.analysis.findings import Diagnosis
 from sbcray.analysis.health import Health
 from sbcray.analysis.table import COVARIATE_COLUMNS, RankTable
-from sbcray.analysis.verdict import Verdict, judge
+from sbcray.analysis.verdict import Settings, Verdict, judge
 from sbcray.errors import SBCError, quoted
 from sbcray.interfaces import Simulation
 from sbcray.ranking.derived import Derived
 from sbcray.ranking.fitted import FittedSimulation
 from sbcray.ranking.stats import Thinning
 from sbcray.store.batch import FITS, fit_of
-from sbcray.store.manifest import Dropped, FitSet
+from sbcray.store.manifest import Dropped, FitSet, Screening
 from sbcray.store.reader import Reader
 from sbcray.values import Array
+from sbcray.views.diagnoses import diagnoses_of
 
 # Stored with each fit, but not part of `Results.fits`. Here their names start with "_".
 HIDDEN = ("set", "seed", "stream", "independent", "log")
@@ -61,10 +63,11 @@ class View:
     readers: tuple[Reader, ...]
     dropped: tuple[Dropped, ...] = ()
     thinning: Thinning | None = None
-    stop_early: bool = False
+    settings: Settings = field(default_factory=Settings)
     generator: dict[str, Any] = field(default_factory=dict)
     derived: dict[str, Derived] = field(default_factory=dict)
     unread: dict[str, int] = field(default_factory=dict)
+    screens: dict[str, Screening] = field(default_factory=dict)
 
     @classmethod
     def of(cls, reader: Reader, totals: Mapping[str, int] | None = None) -> "View":
@@ -106,9 +109,10 @@ class View:
             (reader,),
             tuple(manifest.dropped),
             Thinning(*manifest.thinning) if manifest.thinning else None,
-            manifest.stop_early,
+            Settings(manifest.alpha, manifest.stop_early, manifest.share),
             manifest.generator,
             unread=unread,
+            screens=manifest.screens,
         )
 
     def keeping(self, keep: Array) -> "View":
@@ -143,7 +147,18 @@ class View:
 
     @cached_property
     def tables(self) -> dict[str, RankTable]:
-        return {b: RankTable.of(self.of_backend(self.stats, b), self.covariates) for b in self.sets}
+        return {backend: self._table(backend) for backend in self.sets}
+
+    def _table(self, backend: str) -> RankTable:
+        table = RankTable.of(self.of_backend(self.stats, backend), self.covariates)
+        if not self.screened:
+            return table
+        return replace(table, screened=True, provisional=self.screens[backend].provisional)
+
+    @property
+    def screened(self) -> bool:
+        """Whether these are a screen's rows, and not those of fits."""
+        return any(made.screened for made in self.sets.values())
 
     @cached_property
     def health(self) -> dict[str, Health]:
@@ -163,7 +178,13 @@ class View:
 
     @cached_property
     def verdict(self) -> Verdict:
-        return judge(self.tables, self.health, self.stop_early)
+        verdict = judge(self.tables, self.health, self.settings)
+        diagnosed: list[Diagnosis] = []
+        for backend, health in self.health.items():
+            findings = [finding for finding in verdict.details if finding.backend == backend]
+            screening = self.screens.get(backend)
+            diagnosed += diagnoses_of(backend, findings, health, screening, self.screened)
+        return replace(verdict, diagnosed=diagnosed)
 
     @staticmethod
     def origins(fits: pd.DataFrame) -> Iterator[Origin]:
@@ -182,6 +203,8 @@ class View:
         ), density
 
     def require_draws(self, backend: str, purpose: str) -> None:
+        if self.screened:
+            raise SBCError(f"{purpose} needs draws, and a screen makes none. Use study.run.")
         if not self.sets[backend].keep_draws:
             raise SBCError(
                 f"{purpose} needs the draws, but this study ran with keep_draws=False. Run it with "

@@ -85,6 +85,15 @@ def test_a_stan_model_is_checked_with_no_python(sbc):
     assert sbcray.load("s").stats["variable"].tolist() == ["beta[0]"]
 
 
+def test_check_leads_with_the_line(sbc):
+    words = [STAN / "logistic_two_priors.stan", "--simulator", STAN / "logistic_simulator.stan"]
+    words += ["--data", STAN / "logistic_sizes.json", "--observed", "X,y", "--seed", "1"]
+    result = sbc("check", *words, "--alpha", "0.01", "--json")
+    [diagnosis] = json.loads(result.stdout)["diagnoses"]
+    assert (result.exit_code, diagnosis["part"], diagnosis["line"]) == (1, "prior", 13)
+    assert "logistic_two_priors.stan:13  beta ~ normal(0, 1);" in sbc("check", *words).stdout
+
+
 def test_an_error_names_the_option_and_not_the_python_argument(sbc, scripts):
     scripts.write("m.stan", "parameters { real mu; } model { mu ~ std_normal(); }")
     scripts.write("sim.stan", "generated quantities { real mu = 0, helper = 1, y = 2; }")

@@ -182,7 +182,7 @@ def test_the_recall_example_passes_at_all_levels_and_fails_on_values_for_deviati
             truth["r_subject"] = truth["r_subject"] + [truth["b_kappa"], truth["b_p"]]
             return simulation
 
-    results = recall["study"].run(30, progress=False)
+    results = recall["study"].run(100, progress=False)
     assert_right(results)
     assert {"b_p", "sd_subject[1]", "cor_subject", "r_subject[s07,1]"} < set(
         results.stats["variable"]

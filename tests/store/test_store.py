@@ -73,7 +73,7 @@ def test_the_documented_recipe_reads_a_store_with_pyarrow_alone(tmp_path):
         ]
         return pa.concat_tables(files).to_pandas()
 
-    assert manifest["sbcray_format"] == 1
+    assert manifest["sbcray_format"] == 2
     assert set(table("fits")["set"]) == {manifest["backends"]["right_marginals"]}
     assert table("stats")["rank"].tolist() == results.stats["rank"].tolist()
     assert [list(index) for index in table("stats")["index"][:2]] == [[0], [1]]
@@ -134,9 +134,20 @@ def test_a_truncated_or_missing_file_is_named(tmp_path, table):
         run(toys.normal, toys.exact, 5, store=tmp_path)
 
 
+def test_a_study_extends_a_store_of_format_1(tmp_path):
+    before = run(toys.normal, toys.exact, 5, store=tmp_path)
+    manifest = json.loads((tmp_path / "manifest.json").read_text())
+    for key in ("alpha", "share", "screens"):
+        del manifest[key]
+    for made in manifest["sets"].values():
+        del made["screened"]
+    (tmp_path / "manifest.json").write_text(json.dumps(manifest | {"sbcray_format": 1}))
+    assert run(toys.normal, toys.exact, 8, store=tmp_path).fits[:5].equals(before.fits)
+
+
 def test_a_newer_format_is_refused_with_the_reason(tmp_path):
-    (tmp_path / "manifest.json").write_text('{"sbcray_format": 2}')
-    with pytest.raises(SBCError, match=r"format version 2.*Upgrade sbcray"):
+    (tmp_path / "manifest.json").write_text('{"sbcray_format": 3}')
+    with pytest.raises(SBCError, match=r"format version 3.*Upgrade sbcray"):
         sbcray.load(tmp_path)
 
 

@@ -66,16 +66,25 @@ SHRINKAGE = Test(
 )
 
 
-def _data_statistic(table: RankTable, _: float) -> Statistic:
-    """Each quantity's strongest correlation, corrected for the covariates that vary."""
-    count = len(table.variables)
-    varying = np.flatnonzero(varies(table.covariates))
-    if not len(varying):
+def strongest(
+    scores: Array, covariates: Array, labels: list[tuple[str, str]], allowed: Array
+) -> Statistic:
+    """Each quantity's strongest correlation, corrected for the covariates that it is `allowed`."""
+    count = len(allowed)
+    used = np.flatnonzero(allowed.any(axis=0))
+    if not len(used):
         return Statistic(np.ones(count), np.zeros(count))
-    r, p = _correlations(table.scores, table.covariates[:, varying])
-    rows, best = np.arange(count), np.abs(r).argmax(axis=1)
-    labels = [table.covariate_labels[index] for index in varying[best]]
-    return Statistic(np.minimum(p[rows, best] * len(varying), 1), r[rows, best], labels)
+    allowed = allowed[:, used]
+    r, p = _correlations(scores, covariates[:, used])
+    rows, best = np.arange(count), np.where(allowed, np.abs(r), -1).argmax(axis=1)
+    p_values = np.where(allowed.any(axis=1), np.minimum(p[rows, best] * allowed.sum(axis=1), 1), 1)
+    return Statistic(p_values, r[rows, best], [labels[index] for index in used[best]])
+
+
+def _data_statistic(table: RankTable, _: float) -> Statistic:
+    # The truth made the data, so its place under the prior alone does depend on them.
+    allowed = ~table.of_prior[:, None] & varies(table.covariates)
+    return strongest(table.scores, table.covariates, table.covariate_labels, allowed)
 
 
 def _explain_data(table: RankTable, column: int, statistic: Statistic) -> Explanation:

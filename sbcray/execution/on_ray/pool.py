@@ -54,7 +54,7 @@ def run_on_ray(
     """Yields outcomes as they come, and None as time passes. Closing it stops the workers."""
     reached = reach(job)
     payload = pack(job, reached.named)  # before Ray starts, as it may fail
-    head_start = job.backend.head_start() if cluster.starts_private(address) else nullcontext()
+    head_start = job.head_start() if cluster.starts_private(address) else nullcontext()
     with head_start, cluster.connected(address):
         pool = _Pool(job, payload, reached.libraries, backlog, workers, timeout)
         try:

@@ -1,0 +1,59 @@
+"""A NumPyro model's sample sites, with what each reads and where it is written."""
+
+import traceback
+from typing import Any
+
+import numpy as np
+
+from sbcray.backends.numpyro.programs import Program
+from sbcray.backends.numpyro.sites import (
+    ModelFunction,
+    Site,
+    as_jax,
+    feasible_trace,
+    is_factor,
+    sites_of,
+    trace_of,
+    tracing,
+    with_data,
+)
+from sbcray.model import Source, Statement
+from sbcray.usercode.local_code import source_among
+from sbcray.values import Values
+
+
+def statements_of(model: ModelFunction, program: Program, data: Values) -> list[Statement]:
+    """In the order of the density's terms. None where sites are summed out, which mixes them."""
+    from numpyro import handlers
+    from numpyro.ops.provenance import eval_provenance
+
+    if program.summed_out:
+        return []
+    sources: dict[str, Source] = {}
+    inputs = {name: data[name] for name in program.plan.inputs}
+    # JAX cannot follow an item that the model hands to NumPy, so any site may read it.
+    untraced = frozenset(name for name in data if name not in inputs and np.ndim(data[name]))
+
+    def note_source(site: Site) -> None:
+        sources.setdefault(site.get("name", ""), source_among(traceback.extract_stack(), ""))
+
+    def values_and_densities(**given: Any) -> Values:
+        bound = with_data(model, data | {name: given[name] for name in inputs})
+        sites = sites_of(trace_of(bound, data={name: given[name] for name in program.parameters}))
+        return {name: (s["value"], s["fn"].log_prob(s["value"])) for name, s in sites.items()}
+
+    with tracing():
+        noted = handlers.substitute(
+            with_data(model, as_jax(data, inputs)), substitute_fn=note_source
+        )
+        sites = sites_of(feasible_trace(noted))
+        point = {name: sites[name]["value"] for name in program.parameters}
+        read = eval_provenance(values_and_densities, **point, **inputs)
+    statements = []
+    for name, site in sites.items():
+        of_value, of_density = read[name]
+        variates = frozenset() if is_factor(site) else frozenset(of_value or untraced)
+        source = sources.get(name, Source(None, None, ""))
+        source = source._replace(code=source.code or name)
+        statements.append(Statement(source, variates, frozenset(of_density) | variates | untraced))
+    return statements

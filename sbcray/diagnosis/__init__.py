@@ -1,0 +1,1 @@
+"""From a failing screen to the statement at fault. The driver's side."""

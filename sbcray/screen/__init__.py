@@ -1,0 +1,1 @@
+"""SBC with no sampling: the truth's place along one direction of the density. The workers' side."""

@@ -1,0 +1,176 @@
+"""Screening a model: from each simulation to its lattices."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from sbcray.errors import SBCError, headline, quoted
+from sbcray.interfaces import LOG_DENSITY, Simulation
+from sbcray.model import Density, Model, NoDensity
+from sbcray.ranking.fitted import Rows
+from sbcray.screen.directions import Direction, directions_of, in_prior
+from sbcray.screen.lattices import Lattices, completed, scalar
+from sbcray.screen.parts import parts_of, varying_items
+from sbcray.screen.steps import Steps
+from sbcray.screen.support import OutsideSupport, parameters_in, position_of
+from sbcray.streams import Purpose, stream
+from sbcray.values import Array, Coords, Values
+
+SCREEN_VERSION = 1
+"""Raise it when a change would give a stored screen other ranks."""
+
+PILOTS = 12
+
+# The prior alone needs far fewer simulations, so it sees the first ones and then one in four.
+_ALL_ALONE, _THEN_EVERY = 200, 4
+
+
+class Screen:
+    """A model, and what its first simulations show of how to screen it.
+
+    Args:
+        pilots: The first simulations.
+        prior_truths: Their truths as the prior gave them, before any rejection. Empty if the
+            truths are not from the model's prior.
+    """
+
+    def __init__(
+        self, model: Model, seed: int, pilots: list[Simulation], prior_truths: list[Values]
+    ) -> None:
+        self.model, self._seed, self._pilot = model, seed, pilots[0]
+        self._directions: dict[object, list[Direction]] = {}
+        self._prior: Density | None = None
+        self._steps, self._always_fails = Steps(), False
+        density = self._learn_steps(pilots)
+        self.statements = model.statements(self._pilot.data)
+        self.parameters = frozenset(
+            name for name, places in density.layout.coordinates.items() if len(places)
+        )
+        self.declarations = model.declarations()
+        self.varying = varying_items([pilot.data for pilot in pilots])
+        self.parts = parts_of(
+            self.statements, list(self.declarations.values()), self.parameters, self.varying
+        )
+        if not (prior_truths and self.statements and len(pilots) > 1):
+            self.parts = replace(self.parts, screened_alone=frozenset(), caveat="")
+        # One error in evaluating a truth is no proof, but an error at every truth is.
+        outcomes = {self._outcome(pilot) for pilot in pilots} - {"on a bound"}
+        self._always_fails = (
+            outcomes == {"error"} and bool(self.statements) and len(pilots) == PILOTS
+        )
+        if not (self._always_fails or outcomes - {"error"}):
+            raise NoDensity("Its density cannot be evaluated at the truths.")
+        for sim, truth in enumerate(prior_truths if self.parts.screened_alone else ()):
+            self._learn(sim, self.prior, truth, alone=True)
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_prior": None}  # compiled, so each worker makes its own
+
+    def _learn_steps(self, pilots: list[Simulation]) -> Density:
+        densities, errors = [], []
+        for sim, (truth, data) in enumerate(pilots):
+            try:
+                density = self.density(data)
+                _require_parameters(density, truth)
+                self._learn(sim, density, truth, alone=False)
+                densities.append(density)
+            except SBCError:
+                raise
+            except Exception as error:  # as with a fit, it may be only these data
+                errors.append(error)
+        if not densities:
+            raise NoDensity(f"With the simulated data it raised {headline(errors[0])}") from errors[
+                0
+            ]
+        return densities[0]
+
+    def _learn(self, sim: int, density: Density, truth: Values, alone: bool) -> None:
+        with suppress(OutsideSupport):
+            position = position_of(truth, density)
+            if position is not None:
+                self._steps.add(sim, density, position, self._directions_in(density, alone))
+
+    def _outcome(self, simulation: Simulation) -> str:
+        try:
+            return "ranked" if self.lattices(0, simulation) else "on a bound"
+        except OutsideSupport:
+            return "outside"
+        except (ValueError, RuntimeError, OverflowError):
+            return "error"
+
+    def density(self, data: Values, statements: tuple[int, ...] | None = None) -> Density:
+        return self.model.density(data, statements=statements)
+
+    def density_without(self, statement: int, data: Values) -> Density:
+        rest = tuple(index for index in range(len(self.statements)) if index != statement)
+        return self.density(data, rest)
+
+    @property
+    def prior(self) -> Density:
+        """It reads no data that differ between simulations, so it is bound once."""
+        if self._prior is None:
+            self._prior = self.density(self._pilot.data, self.parts.prior)
+        return self._prior
+
+    def prior_without(self, statement: int) -> Density:
+        rest = tuple(index for index in self.parts.prior if index != statement)
+        return self.density(self._pilot.data, rest)
+
+    def screens_alone(self, sim: int) -> bool:
+        return bool(self.parts.screened_alone) and (sim < _ALL_ALONE or not sim % _THEN_EVERY)
+
+    def lattices(self, sim: int, simulation: Simulation) -> Lattices | None:
+        """Under the full density. None for a truth that was rounded onto a bound."""
+        return self._lattices(sim, self.density(simulation.data), simulation.truth, False)
+
+    def prior_lattices(self, sim: int, truth: Values) -> Lattices | None:
+        try:
+            return self._lattices(sim, self.prior, truth, alone=True)
+        except (OutsideSupport, RuntimeError):  # which the full density reports
+            return None
+
+    def _lattices(self, sim: int, density: Density, truth: Values, alone: bool) -> Lattices | None:
+        position = position_of(truth, density)
+        if position is None:
+            return None
+        directions = self._directions_in(density, alone)
+        steps = self._steps.of(sim, directions)
+        rng = stream(self._seed, sim, Purpose.SCREEN, int(alone))
+        lattices = Lattices.through(sim, position, directions, steps, rng).weighted_by(density)
+        if np.isfinite(lattices.log_weights[0, lattices.places[0]]):
+            return lattices
+        if self._always_fails or density.of_point(parameters_in(truth, density)) == -np.inf:
+            raise OutsideSupport
+        raise RuntimeError("The density cannot be evaluated at the truth.")
+
+    def _directions_in(self, density: Density, alone: bool) -> list[Direction]:
+        shapes, coordinates = density.layout
+        key = alone, *shapes.values()
+        if key not in self._directions:
+            coords: Coords = {**self.model.coords, **self._pilot.coords}
+            directions = directions_of(
+                coordinates, shapes, density.discrete, density.ordered, coords
+            )
+            if alone:
+                directions = [d for d in directions if d.name in self.parts.screened_alone]
+                directions = [replace(d, label=in_prior(d.label)) for d in directions]
+            self._directions[key] = directions
+        return self._directions[key]
+
+
+def outside_support(sim: int) -> Rows:
+    """The row that says so, as a fit's would."""
+    columns: dict[str, Array] = {"truth": np.array([-np.inf]), "pit": np.zeros(1)}
+    return Rows([sim], [scalar(LOG_DENSITY, LOG_DENSITY)], completed(columns))
+
+
+def _require_parameters(density: Density, truth: Values) -> None:
+    names = [name for name, places in density.layout.coordinates.items() if len(places)]
+    if not names:
+        raise NoDensity("It has no parameters.")
+    lacking = [name for name in names if name not in truth]
+    if lacking:
+        raise NoDensity(
+            f"The truth lacks its parameter {quoted(lacking)}: have the generator return that too."
+        )

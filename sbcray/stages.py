@@ -1,0 +1,181 @@
+"""The stages of a study, screening and fitting, which share its simulations and store."""
+
+import copy
+import math
+import time
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from sbcray.analysis.findings import Finding
+from sbcray.analysis.verdict import PRIOR_ALONE, Settings
+from sbcray.diagnosis.blame import diagnose
+from sbcray.diagnosis.inquiry import Inquiry
+from sbcray.errors import logger
+from sbcray.execution import staleness
+from sbcray.execution.run import Options, fill
+from sbcray.execution.screening import ScreenJob, prior_truth, screen_of
+from sbcray.execution.task import Job, simulate
+from sbcray.interfaces import Backend, Generator, Simulation
+from sbcray.model import NoDensity
+from sbcray.screen.screen import Screen
+from sbcray.store.manifest import FitSet, Screening
+from sbcray.store.reader import Reader
+from sbcray.store.writer import Writer
+from sbcray.values import size_in_bytes
+from sbcray.views.view import View
+
+# A diagnosis takes enough simulations for this much evidence, in nats, within these limits.
+_WANTED_EVIDENCE, _FEWEST_FOR_DIAGNOSIS, _MOST_FOR_DIAGNOSIS = 30, 60, 2000
+
+_MOST_SCREENED_BYTES = 256 * 2**20  # of data, since the store keeps every simulation
+_SMALL_SCREEN_SECONDS = 0.002  # a model that quick to screen is quick to fit
+
+_FROM_MCMC = (
+    "The truths were drawn by MCMC, so they are only nearly exact, and the screen may have found "
+    "their error. Fits can confirm it: use run or check."
+)
+_MAY_HAVE_JACOBIAN = (
+    "This parameter looks bounded, and a Jacobian in the backend's log_density would give this "
+    "finding too. Fits can confirm it: use run or check."
+)
+
+
+@dataclass(frozen=True)
+class Stages:
+    """
+    Attributes:
+        generator: Prepared, for the workers. `started` is its copy in this process.
+        screened: How many simulations a screen may take.
+        owner: Kept alive by the results, for a temporary store's sake.
+    """
+
+    generator: Generator
+    started: Generator
+    screened: int
+    backends: dict[str, Backend]
+    seed: int
+    first: Simulation
+    ranked: staleness.Ranked
+    writer: Writer
+    owner: object
+
+    def check(self, n: int, settings: Settings, options: Options) -> View:
+        screens = {}
+        for name, backend in self.backends.items():
+            try:
+                screens[name] = self.screen_of(name)
+            except NoDensity as error:
+                if backend.as_model():  # nobody expects it of a plain function
+                    logger.warning("%s Only fits will check it.", error)
+        if not screens:
+            return self.fit(n, settings, options, screens={})
+        settings = replace(settings, share=0.5)
+        affordable = max(n, self._affordable)
+        inline = replace(options, small_inline=True)
+        view = self.screen(screens, min(self.screened, affordable), settings, inline)
+        if view.verdict.status == "fail" or PRIOR_ALONE in view.verdict.doubts:
+            return view
+        is_small = view.fits["seconds"].mean() < _SMALL_SCREEN_SECONDS
+        return self.fit(n, settings, inline if is_small else options, view.screens)
+
+    def fit(
+        self, n: int, settings: Settings, options: Options, screens: dict[str, Screening]
+    ) -> View:
+        """`screens` are those that came first and did not decide."""
+        ranked, manifest = self.ranked, self.writer.manifest
+        sets = staleness.fit_sets(self.generator, self.backends, ranked, manifest)
+        staleness.announce_changes(manifest, sets, self.backends)
+        variables = tuple(ranked.variables) if ranked.variables else None
+        kept = variables, tuple(ranked.derived), ranked.keep_draws, ranked.unranked
+        jobs = [Job(*self._basis(name, key), *kept, self.first) for name, (key, _) in sets.items()]
+        return self._filled(jobs, sets, n, settings, options, screens)
+
+    def screen_of(self, name: str) -> tuple[Screen, float]:
+        """A backend's screen, and the seconds that a worker would need to compile it too."""
+        started = time.monotonic()
+        screen = screen_of(self.backends[name], name, self.started, self.seed)
+        return screen, time.monotonic() - started
+
+    def screen(
+        self, screens: dict[str, tuple[Screen, float]], n: int, settings: Settings, options: Options
+    ) -> View:
+        sets = {
+            name: staleness.screen_set(self.generator, self.backends[name], screen)
+            for name, (screen, _) in screens.items()
+        }
+        jobs: list[Job] = [
+            ScreenJob(
+                *self._basis(name, sets[name][0]),
+                first=self.first,
+                screen=screen,
+                compile_seconds=seconds,
+            )
+            for name, (screen, seconds) in screens.items()
+        ]
+        records = {name: self._record(screen) for name, (screen, _) in screens.items()}
+        # Where no finding could decide, there is nothing to stop for.
+        settings = replace(
+            settings, stop_early=settings.stop_early and not self.generator.from_mcmc
+        )
+        view = self._filled(jobs, sets, n, settings, options, records)
+        for name, (screen, _) in screens.items():
+            count = len(view.of_backend(view.fits, name))
+            found = [finding for finding in view.verdict.details if finding.backend == name]
+            diagnoses = self._diagnoses(screen, found, count) if found else []
+            listing = (
+                [list(line) for line in screen.model.listing(screen.statements)] if found else []
+            )
+            records[name] = replace(
+                records[name], simulations=count, diagnoses=diagnoses, listing=listing
+            )
+        self.writer.manifest = replace(self.writer.manifest, screens=records)
+        self.writer.commit()
+        return replace(view, screens=records)
+
+    @property
+    def _affordable(self) -> int:
+        return _MOST_SCREENED_BYTES // (size_in_bytes(self.first.data) + 1)
+
+    def _basis(self, name: str, key: str) -> tuple[Generator, Backend, str, str, int]:
+        # A copy, as each job sets its generator up.
+        return copy.copy(self.generator), self.backends[name], name, key, self.seed
+
+    def _filled(
+        self,
+        jobs: list[Job],
+        sets: dict[str, tuple[str, FitSet]],
+        n: int,
+        settings: Settings,
+        options: Options,
+        screens: dict[str, Screening],
+    ) -> View:
+        writer, totals = self.writer, {}
+        manifest = staleness.recorded(writer.manifest, sets)
+        writer.manifest = replace(manifest, **asdict(settings), screens=screens)
+        alpha = settings.alpha_each(len(jobs)) if settings.stop_early else None
+        for job in jobs:
+            key, record = sets[job.name]
+            unwatched = screens[job.name].provisional if record.screened else {}
+            with staleness.adding_versions(writer, key, record.versions):
+                totals[job.name] = fill(job, n, writer, options, alpha, unwatched)
+        writer.commit()
+        return View.of(Reader(writer.folder, self.owner), totals)
+
+    def _record(self, screen: Screen) -> Screening:
+        provisional = dict.fromkeys(getattr(screen.model, "constrained", ()), _MAY_HAVE_JACOBIAN)
+        if self.generator.from_mcmc:
+            provisional = dict.fromkeys(screen.parameters, _FROM_MCMC)
+        return Screening(caveat=screen.parts.caveat, provisional=provisional)
+
+    def _diagnoses(self, screen: Screen, found: list[Finding], count: int) -> list[dict[str, Any]]:
+        evidence = -math.log(max(found[0].p_value, 1e-300))
+        wanted = max(count * _WANTED_EVIDENCE / evidence, _FEWEST_FOR_DIAGNOSIS)
+        most = min(_MOST_FOR_DIAGNOSIS, max(self._affordable, _FEWEST_FOR_DIAGNOSIS))
+        if found[0].test == "support":  # which may be rare
+            wanted = most = count
+        sims = range(int(min(wanted, most, self.screened if self.generator.by_id else most)))
+        simulations = [simulate(self.started, self.seed, sim) for sim in sims]
+        truths = [prior_truth(self.started, self.seed, *each) for each in enumerate(simulations)]
+        alone = [truth for truth in truths if truth] if screen.parts.screened_alone else []
+        inquiry = Inquiry(screen, simulations, alone)
+        return [asdict(diagnosis) for diagnosis in diagnose(inquiry, found)]
