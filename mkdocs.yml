@@ -6,14 +6,9 @@ theme:
   highlightjs: false
 plugins:
   - search
-  - mkdocstrings:
-      handlers:
-        python:
-          # The built package, since backends/ and generators/ are mapped into it.
-          paths: [build/package]
-          options: { show_source: false, show_root_heading: true, heading_level: 3, members_order: source, docstring_options: { warnings: false } }
 nav:
   - index.md
+  - screen.md
   - workflow.md
   - verdict.md
   - results.md
