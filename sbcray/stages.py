@@ -178,4 +178,8 @@ class Stages:
         truths = [prior_truth(self.started, self.seed, *each) for each in enumerate(simulations)]
         alone = [truth for truth in truths if truth] if screen.parts.screened_alone else []
         inquiry = Inquiry(screen, simulations, alone)
-        return [asdict(diagnosis) for diagnosis in diagnose(inquiry, found)]
+        try:
+            return [asdict(diagnosis) for diagnosis in diagnose(inquiry, found)]
+        except (NoDensity, RuntimeError) as error:  # the verdict stands without it
+            logger.warning("No line can be named, as a part of the model cannot run: %s", error)
+            return []

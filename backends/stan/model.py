@@ -12,6 +12,7 @@ from sbcray.backends.stan.prior_text import prior_text
 from sbcray.backends.stan.program import TEXT, StanSource
 from sbcray.backends.stan.syntax import Type, walk
 from sbcray.backends.stan.terms import Terms
+from sbcray.errors import SBCError
 from sbcray.model import Model, NoDensity, NotThePrior, Source, Statement
 from sbcray.usercode.fingerprint import fingerprint
 from sbcray.values import Values, copied
@@ -64,10 +65,11 @@ class StanModel(Model):
         if self.has_unit_vector:
             raise NoDensity("Stan gives a unit_vector a hidden length, which its density reads.")
         try:
-            if statements is None:
-                bound = self.bound(data, seed)
-            else:
-                bound = self._engine_of(statements).bound(data, seed)
+            engine = self.engine if statements is None else self._engine_of(statements)
+        except SBCError as error:  # CmdStan takes some programs that the embedded stanc refuses
+            raise NoDensity(str(error).partition("\n")[0]) from None
+        try:
+            bound = self.bound(data, seed) if statements is None else engine.bound(data, seed)
         except Lacking as error:
             raise NoDensity(str(error).partition("\n")[0]) from None
 

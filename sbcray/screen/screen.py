@@ -7,7 +7,7 @@ import numpy as np
 
 from sbcray.errors import SBCError, headline, quoted
 from sbcray.interfaces import LOG_DENSITY, Simulation
-from sbcray.model import Density, Model, NoDensity
+from sbcray.model import Density, Layout, Model, NoDensity
 from sbcray.ranking.fitted import Rows
 from sbcray.screen.directions import Direction, directions_of, in_prior
 from sbcray.screen.lattices import Lattices, completed, scalar
@@ -42,48 +42,61 @@ class Screen:
         self._directions: dict[object, list[Direction]] = {}
         self._prior: Density | None = None
         self._steps, self._always_fails = Steps(), False
-        density = self._learn_steps(pilots)
-        self.statements = model.statements(self._pilot.data)
+        layouts = self._learn_steps(pilots)
         self.parameters = frozenset(
-            name for name, places in density.layout.coordinates.items() if len(places)
+            k for k, places in layouts[0].coordinates.items() if len(places)
         )
+        self.statements = model.statements(self._pilot.data)
         self.declarations = model.declarations()
         self.varying = varying_items([pilot.data for pilot in pilots])
+        self._require_a_density(pilots)
         self.parts = parts_of(
             self.statements, list(self.declarations.values()), self.parameters, self.varying
         )
         if not (prior_truths and self.statements and len(pilots) > 1):
-            self.parts = replace(self.parts, screened_alone=frozenset(), caveat="")
-        # One error in evaluating a truth is no proof, but an error at every truth is.
-        outcomes = {self._outcome(pilot) for pilot in pilots} - {"on a bound"}
-        self._always_fails = (
-            outcomes == {"error"} and bool(self.statements) and len(pilots) == PILOTS
-        )
-        if not (self._always_fails or outcomes - {"error"}):
+            self._leave_prior_out("")
+        elif any(layout.shapes != layouts[0].shapes for layout in layouts):
+            self._leave_prior_out("the parameters' sizes differ between simulations")
+        try:
+            for sim, truth in enumerate(prior_truths if self.parts.screened_alone else ()):
+                self._learn(sim, self.prior, truth, alone=True)
+        except (NoDensity, RuntimeError):
+            self._leave_prior_out("it cannot be evaluated without the likelihood")
+
+    def _leave_prior_out(self, caveat: str) -> None:
+        self.parts = replace(self.parts, screened_alone=frozenset(), caveat=caveat)
+
+    def _require_a_density(self, pilots: list[Simulation]) -> None:
+        """One error in evaluating a truth is no proof of a bug, but an error at every truth is."""
+        outcomes = set()
+        for pilot in pilots:
+            outcomes.add(self._outcome(pilot))
+            if outcomes & {"ranked", "outside"}:
+                return
+        self._always_fails = "error" in outcomes and bool(self.statements) and len(pilots) == PILOTS
+        if not self._always_fails:
             raise NoDensity("Its density cannot be evaluated at the truths.")
-        for sim, truth in enumerate(prior_truths if self.parts.screened_alone else ()):
-            self._learn(sim, self.prior, truth, alone=True)
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_prior": None}  # compiled, so each worker makes its own
 
-    def _learn_steps(self, pilots: list[Simulation]) -> Density:
-        densities, errors = [], []
+    def _learn_steps(self, pilots: list[Simulation]) -> list[Layout]:
+        layouts, errors = [], []
         for sim, (truth, data) in enumerate(pilots):
             try:
                 density = self.density(data)
                 _require_parameters(density, truth)
                 self._learn(sim, density, truth, alone=False)
-                densities.append(density)
+                layouts.append(density.layout)
             except SBCError:
                 raise
             except Exception as error:  # as with a fit, it may be only these data
                 errors.append(error)
-        if not densities:
+        if not layouts:
             raise NoDensity(f"With the simulated data it raised {headline(errors[0])}") from errors[
                 0
             ]
-        return densities[0]
+        return layouts
 
     def _learn(self, sim: int, density: Density, truth: Values, alone: bool) -> None:
         with suppress(OutsideSupport):
@@ -125,6 +138,8 @@ class Screen:
         return self._lattices(sim, self.density(simulation.data), simulation.truth, False)
 
     def prior_lattices(self, sim: int, truth: Values) -> Lattices | None:
+        if any(np.shape(truth.get(k, ())) != self.prior.layout.shapes[k] for k in self.parameters):
+            return None  # a size that none of the first simulations had
         try:
             return self._lattices(sim, self.prior, truth, alone=True)
         except (OutsideSupport, RuntimeError):  # which the full density reports

@@ -213,3 +213,26 @@ def test_a_screen_has_plots_and_a_report_that_marks_the_line(tmp_path):
     assert "// &lt;b&gt;" in page
     with pytest.raises(SBCError, match="a screen makes none"):
         results.derive(d=lambda mu: mu)
+
+
+@pytest.mark.slow
+def test_parameters_whose_size_varies_are_screened_on_workers():
+    import pymc as pm
+
+    def generator(rng):
+        z = rng.normal(size=rng.integers(2, 5))
+        return {"z": z}, {"x": np.zeros(len(z)), "y": rng.normal(z)}
+
+    with pm.Model() as model:
+        z = pm.Normal("z", shape=pm.Data("x", np.zeros(3)).shape)
+        pm.Normal("y", z, observed=pm.Data("seen", np.zeros(3)), shape=z.shape)
+    results = screen(generator, sbcray.backends.PyMC(model), 300, alpha=ALPHA, workers=1)
+    assert results.verdict.status == "pass"
+    assert "sizes differ" in str(results)
+
+
+@pytest.mark.slow
+def test_a_numpyro_model_is_screened_on_workers():
+    generator, backend = zoo.models("numpyro")["numpyro categories"]()
+    here, there = (screen(generator, backend, 30, workers=workers) for workers in (0, 1))
+    assert here.stats["rank"].equals(there.stats["rank"])
