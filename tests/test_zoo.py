@@ -14,4 +14,5 @@ QUICK = [
 @pytest.mark.slow
 @pytest.mark.parametrize("name", QUICK)
 def test_a_right_model_passes(name):
-    assert_right(run(*zoo.models(name.split()[0])[name](), 200, keep_draws=False))
+    n = 1000 if name.startswith("stan") else 200
+    assert_right(run(*zoo.models(name.split()[0])[name](), n, keep_draws=False))

@@ -21,12 +21,10 @@ def pooled(first: View, second: View) -> View:
     shift = int(first.fits["sim"].max()) + 1 if clash else 0
 
     def both(name: str) -> list[pd.DataFrame]:
-        a, b = (
-            getattr(v, name)[getattr(v, name)["sim"].isin(v.fits["sim"])] for v in (first, second)
-        )
+        earlier, later = _rows(first, name), _rows(second, name)
         if name == "fits":
-            b = b.assign(_reader=b["_reader"] + len(first.readers))
-        return [a, b.assign(sim=b["sim"] + shift)]
+            later = later.assign(_reader=later["_reader"] + len(first.readers))
+        return [earlier, later.assign(sim=later["sim"] + shift)]
 
     return View(
         {
@@ -49,6 +47,12 @@ def pooled(first: View, second: View) -> View:
         screens=second.screens
         | {k: v for k, v in first.screens.items() if v.diagnoses or k not in second.screens},
     )
+
+
+def _rows(view: View, name: str) -> pd.DataFrame:
+    """One of its tables, without the simulations that a filter dropped."""
+    frame: pd.DataFrame = getattr(view, name)
+    return frame[frame["sim"].isin(view.fits["sim"])]
 
 
 def _renamed(view: View, name: str) -> View:
@@ -83,13 +87,18 @@ def _check_alike(first: View, second: View) -> None:
 
 
 def _check_distinct(first: View, second: View) -> None:
-    streams = [set(zip(v.fits["_seed"], v.fits["_stream"], strict=True)) for v in (first, second)]
-    if repeated := len(streams[0] & streams[1]) or len(_contents(first) & _contents(second)):
+    repeated = len(_streams(first) & _streams(second))
+    repeated = repeated or len(_contents(first) & _contents(second))
+    if repeated:
         raise SBCError(
             f"These results have {counted(repeated, 'simulation')} in common, and a repeated "
             "simulation would count twice. To add simulations, run the study with a larger n, "
             "or run another with a different seed."
         )
+
+
+def _streams(view: View) -> set[tuple[int, int]]:
+    return set(zip(view.fits["_seed"], view.fits["_stream"], strict=True))
 
 
 def _contents(view: View) -> set[int]:

@@ -36,7 +36,7 @@ SCENARIO = """
         def fit(self, data, rng):
             fit = super().fit(data, rng)
             fit.diagnostics["node"] = int(ray.util.get_node_ip_address().rpartition(".")[2])
-            fit.diagnostics["sees_files"] = os.path.exists(self.source.file)
+            fit.diagnostics["sees_files"] = os.path.exists(self.as_model().source.file)
             return fit
 
     def nodes_used():
