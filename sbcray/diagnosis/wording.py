@@ -62,7 +62,8 @@ def prior(
     if others:
         effect = "gives it another" if others[0].variates else "also bears on it"
         return f"{who} has {fault}, and {_place(others[0].source, statement)} {effect}."
-    if weight.explains and weight.value:
+    # A power of a normal density is a normal of another scale. Other families have no such ratio.
+    if weight.explains and weight.value and "normal" in statement.source.code.lower():
         ratio = max(weight.value, 1 / weight.value) ** 0.5
         way = "tight" if weight.value < 1 else "wide"
         return f"{who} has a prior about {_times(ratio)} too {way}."

@@ -59,6 +59,20 @@ def test_a_bug_gets_one_diagnosis(old, new, part, line, words):
     assert words in diagnosis.message
 
 
+def test_no_ratio_is_given_for_a_prior_that_is_not_normal():
+    """Twice the rate is the density squared, which for a normal would be 1.4 times too tight."""
+
+    def waits(rng):
+        rate = rng.exponential()
+        return {"rate": rate}, {"y": rng.exponential(1 / rate)}
+
+    program = """data { real y; } parameters { real<lower=0> rate; }
+        model { rate ~ exponential(2);
+                y ~ exponential(rate); }"""
+    [diagnosis] = diagnosed(Stan(program), waits)
+    assert diagnosis.message == "rate has a tighter prior than its truths follow."
+
+
 def test_two_bugs_get_two_and_an_included_file_is_named(tmp_path):
     (tmp_path / "prior.stan").write_text("// the intercept\na ~ normal(0, 0.4);")
     program = PROGRAM.replace("a ~ normal(0, 1);", "#include prior.stan")
