@@ -116,7 +116,7 @@ def stopping():
 
 
 def screening():
-    """A simulation's cost when it is screened and when it is fitted, both in one process."""
+    """The seconds that a simulation takes to screen and to fit, with neither verdict counted."""
     import sbcray
     from benchmarks import diagnoses
     from sbcray.backends import Stan
@@ -127,12 +127,11 @@ def screening():
     for name, (generator, model) in cases.items():
         screens, fits = {"many_rows": (100, 6), "epidemic": (1000, 4)}.get(name, (2000, 30))
         studies = [sbcray.Study(generator, Stan(model), seed=1) for _ in range(2)]
-        screened = timed(functools.partial(studies[0].screen, screens, **options))[1] / screens
-        results, seconds = timed(functools.partial(studies[1].run, fits, **options))
-        sampling = results.fits["seconds"].mean()
+        screened = studies[0].screen(screens, **options).fits["seconds"].mean()
+        fitted = studies[1].run(fits, **options).fits["seconds"].mean()
         say(
-            f"{name}: {screened * 1000:.2f} ms screened, {seconds / fits * 1000:.0f} ms fitted "
-            f"({sampling * 1000:.0f} in the fit), {sampling / screened:.0f} times"
+            f"{name}: {screened * 1000:.2f} ms screened, {fitted * 1000:.0f} ms fitted, "
+            f"{fitted / screened:.0f} times"
         )
     stan = workloads.simulators.STAN
     command = [stan / "logistic_two_priors.stan", "--simulator", stan / "logistic_simulator.stan"]
