@@ -13,7 +13,7 @@ from sbcray.diagnosis.inquiry import Inquiry
 from sbcray.errors import logger
 from sbcray.execution import staleness
 from sbcray.execution.run import Options, fill
-from sbcray.execution.screening import ScreenJob, prior_truth, screen_of
+from sbcray.execution.screening import ScreenJob, prior_truths, screen_of
 from sbcray.execution.task import Job, simulate
 from sbcray.interfaces import Backend, Generator, Simulation
 from sbcray.model import NoDensity
@@ -175,9 +175,9 @@ class Stages:
             wanted = most = count
         sims = range(int(min(wanted, most, self.screened if self.generator.by_id else most)))
         simulations = [simulate(self.started, self.seed, sim) for sim in sims]
-        truths = [prior_truth(self.started, self.seed, *each) for each in enumerate(simulations)]
-        alone = [truth for truth in truths if truth] if screen.parts.screened_alone else []
-        inquiry = Inquiry(screen, simulations, alone)
+        has_prior = screen.parts.screened_alone
+        truths = prior_truths(self.started, self.seed, simulations) if has_prior else []
+        inquiry = Inquiry(screen, simulations, truths)
         try:
             return [asdict(diagnosis) for diagnosis in diagnose(inquiry, found)]
         except (NoDensity, RuntimeError) as error:  # the verdict stands without it

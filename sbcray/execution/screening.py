@@ -23,12 +23,18 @@ def screen_of(backend: Backend, name: str, generator: Generator, seed: int) -> S
     pilots = [
         simulate(generator, seed, sim) for sim in range(min(PILOTS, generator.size or PILOTS))
     ]
-    truths = [prior_truth(generator, seed, *pilot) for pilot in enumerate(pilots)]
+    truths = prior_truths(generator, seed, pilots)
     try:
         model = backend.as_model() or PluginModel(backend, pilots)
-        return Screen(model, seed, pilots, [truth for truth in truths if truth])
+        return Screen(model, seed, pilots, truths)
     except NoDensity as error:
         raise NoDensity(f'The model of "{name}" cannot be screened. {error}') from error.__cause__
+
+
+def prior_truths(generator: Generator, seed: int, simulations: list[Simulation]) -> list[Values]:
+    """Those of the first simulations. There are none if the truths are not from the prior."""
+    truths = [prior_truth(generator, seed, sim, each) for sim, each in enumerate(simulations)]
+    return [truth for truth in truths if truth]
 
 
 def prior_truth(generator: Generator, seed: int, sim: int, simulation: Simulation) -> Values | None:

@@ -93,9 +93,8 @@ class Screen:
             except Exception as error:  # as with a fit, it may be only these data
                 errors.append(error)
         if not layouts:
-            raise NoDensity(f"With the simulated data it raised {headline(errors[0])}") from errors[
-                0
-            ]
+            first = errors[0]
+            raise NoDensity(f"With the simulated data it raised {headline(first)}") from first
         return layouts
 
     def _learn(self, sim: int, density: Density, truth: Values, alone: bool) -> None:
