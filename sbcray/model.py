@@ -125,12 +125,14 @@ class Model(ABC):
         first_index: What its own language counts elements from.
         holds_data: It was built with data, which serve wherever a simulation gives none.
         simulates: It can draw data from its likelihood.
+        constrained: Parameters that it leaves on their own scale, though they look bounded.
     """
 
     libraries: tuple[str, ...]
     first_index = 0
     holds_data = False
     simulates = True
+    constrained: Collection[str] = ()
     coords: Coords = MappingProxyType({})
     levels: Mapping[str, str] = MappingProxyType({})
 

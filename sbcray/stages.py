@@ -162,7 +162,7 @@ class Stages:
         return View.of(Reader(writer.folder, self.owner), totals)
 
     def _record(self, screen: Screen) -> Screening:
-        provisional = dict.fromkeys(getattr(screen.model, "constrained", ()), _MAY_HAVE_JACOBIAN)
+        provisional = dict.fromkeys(screen.model.constrained, _MAY_HAVE_JACOBIAN)
         if self.generator.from_mcmc:
             provisional = dict.fromkeys(screen.parameters, _FROM_MCMC)
         return Screening(caveat=screen.parts.caveat, provisional=provisional)
