@@ -94,12 +94,13 @@ class PyMC(MCMC):
 
     def _compile(self) -> None:
         self._model = copy.copy(self._model)
-        self._model.space = Space(self._model.slots.model, compiled=self.method != "nutpie")
+        space = self._model.space = Space(self._model.slots.model)
         self._samplers = {}
-        self._model.space.start_from({})
-        self._model.space.density(
-            self._model.space.start(0)
-        )  # so that no fit's time includes a compile
+        space.start_from({})
+        start = space.start(0)
+        space.density(start)
+        if self.method != "nutpie":  # so that no fit's time includes a compile
+            space.densities({name: value[None, None] for name, value in start.items()}, seed=0)
         self._sampler()
 
     def _sampler(self) -> samplers.Sampler:
@@ -116,7 +117,7 @@ class PyMC(MCMC):
         trace = self._sampler()(budget, seed)
         stats, coords = trace.stats, self._model.snapshot.coords
         if "lp" not in stats:
-            stats = stats | {"lp": self._model.space.densities(trace.points)}
+            stats = stats | {"lp": self._model.space.densities(trace.points, seed)}
         draws = self._model.space.constrained(trace.points)
         if "diverging" in stats:
             return nuts_fit(draws, stats, self.max_treedepth or 10, coords=coords)

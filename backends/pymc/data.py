@@ -74,6 +74,12 @@ class DataSlots:
         for variable, value in values.items():
             variable.set_value(value)
 
+    def may_index(self, data: Values) -> bool:
+        """Whether the data give a ``pm.Data`` of integers, other than a response."""
+        responses = {name for names in self._needed.values() for name in names}
+        given = (data.keys() & self._slots.keys()) - responses
+        return any("int" in self._slots[name].dtype for name in given)
+
     def _check_names(self, data: Values) -> None:
         for observed, names in self._needed.items():
             if not data.keys() & names:

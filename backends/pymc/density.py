@@ -75,6 +75,7 @@ class PyMCDensity(Density):
         statements: tuple[int, ...] | None,
     ) -> None:
         self._slots, self._space, self._terms, self._data = slots, space, terms, data
+        self._unchecked = slots.may_index(data)
         self._kept = None if statements is None else [*statements, -1]
         self.parameters = [variable.name for variable in space.model.free_RVs]
         self.discrete = {v.name for v in space.model.free_RVs if "float" not in v.dtype}
@@ -97,6 +98,9 @@ class PyMCDensity(Density):
 
     def at(self, positions: Array) -> Array:
         self._slots.set(self._data)
+        if self._unchecked:
+            self._space.density(self._start)  # which raises for an index that is out of range
+            self._unchecked = False
         evaluate, terms = self._terms.evaluate, []
         by_variable = self._space.typed(self._space.split(positions, self._start))
         with np.errstate(all="ignore"):

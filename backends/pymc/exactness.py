@@ -72,7 +72,7 @@ def require_forward_likelihood(model: Any) -> None:
 def require_independent_rows(snapshot: Snapshot, data: Values, doubled: Values) -> None:
     """Appending rows must add their likelihood to the density, and change nothing else."""
     slots = DataSlots(snapshot)
-    model, space = slots.model, Space(slots.model, compiled=False)
+    model, space = slots.model, Space(slots.model)
     slots.set(data)
     space.start_from({})
     point = space.start(0)

@@ -42,7 +42,7 @@ class PyMCModel(Model):
 
     @cached_property
     def space(self) -> Space:
-        space = Space(self.slots.model, compiled=False)
+        space = Space(self.slots.model)
         space.start_from({})
         return space
 

@@ -19,10 +19,8 @@ _MOST_MISMATCH = 1e-3  # far beyond any rounding
 
 
 class Space:
-    """`compiled` says whether the density will be asked for at every draw, or once a fit."""
-
-    def __init__(self, model: Any, compiled: bool) -> None:
-        self.model, self._compiled = model, compiled
+    def __init__(self, model: Any) -> None:
+        self.model = model
         self.names: list[str] = [variable.name for variable in model.value_vars]
         self._inits: dict[str, Any] = {}
         self._start: Any = None
@@ -106,7 +104,11 @@ class Space:
         return dict(zip(self.names, unconstrained, strict=True))
 
     def density(self, point: Point) -> float:
-        """The log density that samplers see, with its Jacobian."""
+        """The log density that samplers see, with its Jacobian.
+
+        It runs in Python, which checks every index. Compiled code would read past an array's
+        end, so each data set comes here before it goes there.
+        """
         try:
             with np.errstate(all="ignore"):
                 return float(self._density(*self.typed(point)))
@@ -114,11 +116,14 @@ class Space:
             typed = dict(zip(self.names, self.typed(point), strict=True))
             raise RuntimeError(f"In the model, {faults.in_density(self.model, typed)}.") from error
 
-    def densities(self, points: Point) -> Array:
-        """The density at points with leading chain and draw axes."""
-        densities = np.empty(points[self.names[0]].shape[:2])
-        for at in np.ndindex(densities.shape):
-            densities[at] = self.density({name: values[at] for name, values in points.items()})
+    def densities(self, points: Point, seed: int) -> Array:
+        """The density at a sampler's points, with leading chain and draw axes."""
+        reseed(self._compiled_density.get_shared(), seed)
+        typed = self.typed(points)
+        densities = np.empty(typed[0].shape[:2])
+        with np.errstate(all="ignore"):
+            for at in np.ndindex(densities.shape):
+                densities[at] = self._compiled_density(*(values[(*at, ...)] for values in typed))
         return densities
 
     @property
@@ -167,11 +172,13 @@ class Space:
     def _density(self) -> Any:
         from pytensor.graph.rewriting.utils import rewrite_graph
 
-        if self._compiled:
-            return function(self.model.value_vars, self.model.logp())
         with uncompiled():  # unstabilised, log(1 - sigmoid(40)) would be minus infinity
             logp = rewrite_graph(self.model.logp(), include=["canonicalize", "stabilize"])
             return function(self.model.value_vars, logp)
+
+    @cached_property
+    def _compiled_density(self) -> Any:
+        return function(self.model.value_vars, self.model.logp())
 
 
 def _vectorized(inputs: list[Any], outputs: list[Any]) -> Any:

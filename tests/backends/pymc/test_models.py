@@ -219,7 +219,17 @@ def test_lp_is_the_density_at_each_draw_and_the_data_are_those_given(constrained
 
 
 @slow
-@pytest.mark.parametrize("method", ["nutpie", "smc"])
+def test_the_screens_density_refuses_an_index_that_is_out_of_range():
+    with pm.Model() as model:
+        rates = pm.HalfNormal("rates", shape=2)
+        pm.Poisson("y", rates[pm.Data("group", [0, 1])], observed=[1, 1])
+    density = prepared(PyMC(model)).as_model().density({"y": [1, 1], "group": [0, 2]})
+    with pytest.raises(RuntimeError, match='the log density of "y" raised IndexError'):
+        density.at(np.zeros((1, 2)))
+
+
+@slow
+@pytest.mark.parametrize("method", ["nutpie", "pymc", "smc"])
 def test_a_fit_that_cannot_start_names_the_variable(method):
     with pm.Model() as model:
         rates = pm.HalfNormal("rates", shape=2)
