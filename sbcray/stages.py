@@ -103,16 +103,17 @@ class Stages:
             name: staleness.screen_set(self.generator, self.backends[name], screen)
             for name, (screen, _) in screens.items()
         }
+        records = {name: self._record(screen) for name, (screen, _) in screens.items()}
         jobs: list[Job] = [
             ScreenJob(
                 *self._basis(name, sets[name][0]),
                 first=self.first,
                 screen=screen,
                 compile_seconds=seconds,
+                provisional=records[name].provisional,
             )
             for name, (screen, seconds) in screens.items()
         ]
-        records = {name: self._record(screen) for name, (screen, _) in screens.items()}
         # Where no finding could decide, there is nothing to stop for.
         settings = replace(
             settings, stop_early=settings.stop_early and not self.generator.from_mcmc
@@ -149,15 +150,12 @@ class Stages:
         options: Options,
         screens: dict[str, Screening],
     ) -> View:
-        writer, totals = self.writer, {}
+        writer = self.writer
         manifest = staleness.recorded(writer.manifest, sets)
         writer.manifest = replace(manifest, **asdict(settings), screens=screens)
         alpha = settings.alpha_each(len(jobs)) if settings.stop_early else None
-        for job in jobs:
-            key, record = sets[job.name]
-            unwatched = screens[job.name].provisional if record.screened else {}
-            with staleness.adding_versions(writer, key, record.versions):
-                totals[job.name] = fill(job, n, writer, options, alpha, unwatched)
+        versions = {name: record.versions for name, (_, record) in sets.items()}
+        totals = fill(jobs, n, writer, options, alpha, versions)
         writer.commit()
         return View.of(Reader(writer.folder, self.owner), totals)
 

@@ -56,8 +56,8 @@ class EarlyStop:
         self._finished: set[int] = set()
         self._next = 0
 
-    def add(self, sims: list[int], stats: pa.Table, simulations: pa.Table | None = None) -> None:
-        self._finished.update(sims)
+    def add(self, fits: pa.Table, stats: pa.Table, simulations: pa.Table | None = None) -> None:
+        self._finished.update(fits["sim"].to_pylist())
         self._stats.append(stats)
         if simulations is not None:
             self._covariates.append(simulations.select(self._covariates[0].column_names))

@@ -12,6 +12,7 @@ from sbcray.execution.backlog import Backlog
 from sbcray.execution.inline import run_inline
 from sbcray.execution.monitors import EarlyStop, FirstErrors
 from sbcray.execution.progress import Progress
+from sbcray.execution.staleness import adding_versions
 from sbcray.execution.task import Job, Outcome
 from sbcray.store.reader import Reader
 from sbcray.store.writer import Writer
@@ -44,18 +45,27 @@ class Options:
 
 
 def fill(
-    job: Job,
+    jobs: list[Job],
     n: int,
     writer: Writer,
     options: Options,
     stop_alpha: float | None,
-    unwatched: Mapping[str, str],
-) -> int:
+    versions: Mapping[str, dict[str, str]],
+) -> dict[str, int]:
+    """Each job's total: n, or fewer after an early stop. `versions` are today's, by job name."""
+    totals = {}
+    for job in jobs:
+        with adding_versions(writer, job.fit_set, versions[job.name]):
+            totals[job.name] = _fill(job, n, writer, options, stop_alpha)
+    return totals
+
+
+def _fill(job: Job, n: int, writer: Writer, options: Options, stop_alpha: float | None) -> int:
     """Fit what is missing of simulations 0..n-1. Returns n, or fewer after an early stop."""
     reader = Reader(writer.folder)
     fits, stats, covariates = reader.tables()
     ours = (pc.field("set") == job.fit_set) & (pc.field("sim") < n)
-    fits = fits.select(["set", "sim", "status"]).filter(ours)
+    fits = fits.filter(ours)
     status = dict(zip(fits["sim"].to_pylist(), fits["status"].to_pylist(), strict=True))
     failed = {sim for sim in status if status[sim] != "ok"}
     retried = failed if options.retry_failed else set()
@@ -67,9 +77,9 @@ def fill(
         may_stop=bool(stop_alpha),
     )
 
-    early = EarlyStop(stop_alpha, covariates, unwatched) if stop_alpha else None
+    early = EarlyStop(stop_alpha, covariates, job.provisional) if stop_alpha else None
     if early:
-        done = [sim for sim in status if sim not in retried]
+        done = fits.filter(pc.field("status") == "ok") if retried else fits
         early.add(done, stats.filter(ours))
     del fits, stats, covariates
 
@@ -89,7 +99,7 @@ def fill(
                 for batch in first_errors.released(outcome.batch):
                     writer.add(batch)
                     if early:
-                        early.add(batch.fits["sim"].to_pylist(), batch.stats, batch.simulations)
+                        early.add(batch.fits, batch.stats, batch.simulations)
                         progress.show_evidence(early.test.log_evidence, early.test.alpha)
                 count = len(outcome.batch.fits)
                 progress.update(count, count - outcome.batch.fits["error"].null_count)

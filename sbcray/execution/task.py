@@ -3,8 +3,9 @@
 import time
 import traceback
 from collections import Counter
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from sbcray.errors import SBCError, headline, quoted, within
@@ -77,6 +78,7 @@ class Job:
     first: Simulation | None = None  # as the driver drew it, for a worker to check its own against
 
     compile_seconds: float = 0  # spent outside `setup`, which a worker would spend again
+    provisional: Mapping[str, str] = field(default_factory=dict)  # these stop no run
 
     unit: ClassVar[str] = "fit"
 

@@ -64,7 +64,13 @@ class Narrative:
             verdict.status,
             _headline(view),
             [_diagnosed(diagnosis, several) for diagnosis in placed[:_MOST_GROUPS]],
-            [*remarks, *_about_screens(view), *_unranked_levels(view), *_constants(view)],
+            [
+                *remarks,
+                *_about_generator(view),
+                *_about_screens(view),
+                *_unranked_levels(view),
+                *_constants(view),
+            ],
             [_point(group, several, suspect) for group in groups[:_MOST_GROUPS]],
             [_about_fits(view, backend) for backend in view.sets],
             view.prior,
@@ -114,6 +120,11 @@ def _near(file: str) -> str:
     """A file's path from the working folder, if it is inside that."""
     path, folder = PurePath(file), os.getcwd()
     return str(path.relative_to(folder)) if path.is_relative_to(folder) else file
+
+
+def _about_generator(view: View) -> list[str]:
+    """What the generator says of itself, in its `describe`."""
+    return list(view.generator.get("settings", {}).get("remarks", ()))
 
 
 def _about_screens(view: View) -> Iterator[str]:
