@@ -3,7 +3,7 @@
 import secrets
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -73,7 +73,9 @@ class Writer:
             for path in (self.folder / table).iterdir():
                 ours = FILE_NAME.fullmatch(path.name.removesuffix(UNFINISHED))
                 if ours and path.name not in self.manifest.files[table]:
-                    path.unlink()
+                    # Windows keeps a file that a reader has open, until a later sweep.
+                    with suppress(PermissionError):
+                        path.unlink()
 
     def _written(self, table: str) -> dict[str, int]:
         files = self.manifest.files[table]

@@ -36,6 +36,8 @@ def save(view: View, folder: Path) -> None:
             written: set[int] = set()
             for name, key in keys.items():
                 _write_backend(view, name, key, writer, written)
+        if folder.exists():  # and empty: Windows renames nothing onto a folder
+            folder.rmdir()
         writer.folder.replace(folder)
 
 
