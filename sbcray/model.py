@@ -48,6 +48,7 @@ class Statement:
         reads: All that it depends on.
         feeders: The assignments that compute what it reads from parameters.
         transformed: It gives a density to a function of a parameter.
+        flaw: A likely bug that its text shows, and that would upset the parameters it reads.
     """
 
     source: Source
@@ -55,6 +56,7 @@ class Statement:
     reads: frozenset[str]
     feeders: tuple["Statement", ...] = ()
     transformed: bool = False
+    flaw: str = ""
 
 
 class Layout(NamedTuple):
