@@ -9,7 +9,7 @@ PYTEST := $(WITH_CMDSTAN) $(BIN)/python -m pytest --numprocesses 2 --dist loadfi
 OLDEST_RAY := $(shell sed -n 's/.*"ray>=\([0-9.]*\).*/\1/p' pyproject.toml)
 
 .PHONY: demo install test test-slow lint api docs build/package package extras images
-.PHONY: oldest-ray test-oldest-ray bench scorecard false-alarms constraints
+.PHONY: minio oldest-ray test-oldest-ray bench scorecard false-alarms constraints
 
 demo: $(VENV)/.core
 	$(BIN)/python -m examples.demo
@@ -19,6 +19,8 @@ install: $(VENV)/.dev
 
 test: $(VENV)/.dev
 	$(PYTEST) -m "not slow" $(ARGS)
+
+minio: .minio/bin/minio
 
 test-slow: $(VENV)/.dev
 	$(PYTEST) -m slow $(ARGS)
@@ -84,6 +86,9 @@ constraints: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --group dev --group bench --group docs --universal --python-version 3.11 \
 		--no-header --no-annotate --output-file constraints.txt
 
+.minio/bin/minio:
+	micromamba create --yes --quiet --prefix .minio --override-channels --channel conda-forge minio-server
+
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet uv
@@ -93,7 +98,7 @@ $(VENV)/.core: pyproject.toml constraints.txt | $(BIN)/uv
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.core
-	$(INSTALL) --editable ".[arviz,bambi,numpyro,pymc]" --group dev
+	$(INSTALL) --editable ".[arviz,bambi,numpyro,pymc,s3]" --group dev
 	touch $@
 
 .venv-ray/.dev: pyproject.toml constraints.txt | $(BIN)/uv

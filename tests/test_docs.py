@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.conftest import ROOT, need
+from tests.test_layout import SOURCES
 
 pytestmark = pytest.mark.slow
 
@@ -58,9 +59,9 @@ def test_the_wheel_holds_only_sbcray_with_its_types():
     need(wheels := list(ROOT.glob("dist/*.whl")), "`make package`")
     names = zipfile.ZipFile(wheels[0]).namelist()
     assert {name.partition("/")[0] for name in names if ".dist-info" not in name} == {"sbcray"}
-    assert {"sbcray/py.typed", "sbcray/report/style.css", "sbcray/backends/stan/embedded.py"} < set(
-        names
-    )
+    assert {"sbcray/py.typed", "sbcray/report/style.css"} < set(names)
+    sources = [path.relative_to(ROOT).as_posix() for path in SOURCES.values()]
+    assert {"sbcray/" + source.removeprefix("sbcray/") for source in sources} < set(names)
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
