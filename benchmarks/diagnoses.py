@@ -4,6 +4,7 @@ import numpy as np
 from scipy.integrate import odeint
 
 import sbcray
+from benchmarks import blind_spots
 from benchmarks.zoo import stan_models as zoo
 from sbcray.backends import Stan
 
@@ -83,16 +84,6 @@ def marketing_mix():
     return generator, sbcray.backends.PyMC(model)
 
 
-def forgotten_slope():
-    def generator(rng):
-        a, b, x = rng.normal(), rng.normal(), rng.normal(size=40)
-        return {"a": a, "b": b}, {"x": x, "y": rng.logistic(a + b * x) > 0}
-
-    return generator, Stan("""data { vector[40] x; array[40] int y; }
-        parameters { real a, b; }
-        model { a ~ normal(0, 1); b ~ normal(0, 1); y ~ bernoulli_logit(a); }""")
-
-
 BUGS = {
     "item response": lambda: edited(
         zoo.item_response,
@@ -115,7 +106,8 @@ BUGS = {
     ),
     "weights not normalised": marketing_mix,
     "centred schools": lambda: (schools, Stan(CENTRED_SCHOOLS)),
-    "forgotten slope": forgotten_slope,
+    "forgotten slope": lambda: (blind_spots.logistic, blind_spots.NO_SLOPE),
+    "correlation dropped": lambda: (blind_spots.correlated, blind_spots.marginals_alone),
 }
 
 

@@ -8,8 +8,10 @@ arrays, without the store. Run with `make false-alarms`; ARGS may be "exact", "n
 import sys
 import zlib
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 from scipy.special import expit
 
 from benchmarks import scorecard, toys
@@ -18,9 +20,16 @@ from benchmarks.zoo.study import screen_rows
 from sbcray.analysis.health import Health
 from sbcray.analysis.table import RankTable
 from sbcray.analysis.verdict import Settings, judge
+from sbcray.interfaces import Simulation
+from sbcray.prediction.examples import Examples, earlier_needed
+from sbcray.prediction.predictor import predicted_columns
 from sbcray.ranking import ranks, rounding
 from sbcray.ranking.covariates import COVARIATES
+from sbcray.ranking.fitted import Rows, ScalarDraws
+from sbcray.ranking.joint import joint_ranks
+from sbcray.ranking.scalars import scalars_of
 from sbcray.ranking.stats import summarise
+from sbcray.store.batch import FITS
 
 STUDIES = 1000
 NUTS_FITS = 30_000
@@ -85,36 +94,55 @@ KINDS = {model.__name__: model for model in (*MODELS, nine_draws)}
 
 
 def study(kind, rng, n, quantities):
-    """Quantities are independent, which is the hardest case for Bonferroni's correction."""
-    columns, data, epsilon = [], None, np.full(n, rounding.DOUBLE)
-    for _ in range(quantities):
-        truth, draws, data = KINDS[kind](rng, n)
-        truth, draws, noise = truth.astype(float), draws.astype(float), rng.uniform(size=(n, 2))
-        if kind == "slow_chains":
-            columns.append(summarise(truth, draws, noise, epsilon, independent=False))
-        else:  # independent draws are all kept, so there is nothing to describe
-            columns.append(ranks.rank(truth, draws[:, 0], noise, epsilon))
-    pit, centres, max_ranks = (
-        np.column_stack([c[name] for c in columns]) for name in ("pit", "centre", "max_rank")
+    """Quantities are independent, which is the hardest case for Bonferroni's correction.
+
+    They are the elements of one array. The first one's data are the covariates, and its
+    prediction is learned from the study's own earlier simulations, which is the harder case too.
+    """
+    parts = [KINDS[kind](rng, n) for _ in range(quantities)]
+    truth, draws = (np.stack([part[at] for part in parts], axis=1).astype(float) for at in (0, 1))
+    data = [{"y": y} for y in parts[0][2]]
+    scalars = scalars_of("x", (quantities,))
+    epsilon, independent = np.full(truth.size, rounding.DOUBLE), kind != "slow_chains"
+    flat = truth.ravel(), draws.reshape(truth.size, *draws.shape[2:])
+    noise = rng.uniform(size=(truth.size, 2))
+    if independent:  # all draws are kept, so there is nothing to describe
+        columns = ranks.rank(flat[0], flat[1][:, 0], noise, epsilon)
+    else:
+        columns = summarise(*flat, noise, epsilon, independent)
+
+    earlier = (Simulation({"x": truth[sim, :1]}, data[sim]) for sim in range(earlier_needed(n)))
+    predictions = (
+        Examples(earlier, are_earlier=True).predictors(dict).predict(dict(enumerate(data)))
     )
-    position = np.arange(data.shape[1]) - (data.shape[1] - 1) / 2
-    ends = data[:, [0, -1]] - data.mean(axis=1, keepdims=True)
-    covariates = np.column_stack([data.mean(axis=1), data.std(axis=1), data @ position, ends])
-    labels, blank = [f"x[{i}]" for i in range(quantities)], np.zeros_like(pit)
-    summaries = [("y", summary) for summary in COVARIATES]
-    return RankTable(
-        np.arange(n),
-        labels,
-        labels,
-        ranks.cells_of(pit),
-        max_ranks,
-        blank > 0,
-        blank,
-        centres,
-        blank,
-        covariates,
-        summaries,
+    firsts = {name: values[::quantities] for name, values in columns.items()}
+    first = Rows(list(range(n)), [scalars_of("x", (1,))] * n, firsts)
+    predicted = np.full((n, quantities), np.nan)
+    predicted[:, 0] = predicted_columns([first], predictions)["predicted"]
+
+    y = parts[0][2]
+    position = np.arange(y.shape[1]) - (y.shape[1] - 1) / 2
+    ends = y[:, [0, -1]] - y.mean(axis=1, keepdims=True)
+    cells = ranks.cells_of(columns["pit"]).reshape(n, -1)
+    table = replace(
+        RankTable.of_cells(np.arange(n), scalars.labels, cells),
+        names=["x"] * quantities,
+        truths=truth,
+        max_ranks=columns["max_rank"].reshape(n, -1),
+        centres=columns["centre"].reshape(n, -1),
+        predicted=predicted,
+        informants={"x[0]": ("y",)},
+        covariates=np.column_stack([y.mean(axis=1), y.std(axis=1), y @ position, ends]),
+        covariate_labels=[("y", summary) for summary in COVARIATES],
     )
+    seed, joint = int(rng.integers(2**62)), []
+    for sim in range(n if quantities > 1 else 0):
+        own = slice(sim * quantities, (sim + 1) * quantities)
+        fit = ScalarDraws(
+            sim, [scalars], truth[sim], draws[sim], noise[own], epsilon[own], independent
+        )
+        joint.append(joint_ranks(fit, {k: v[own] for k, v in columns.items()}, seed))
+    return table.with_joint(np.arange(len(joint)), pa.array(joint, FITS.field("joint").type))
 
 
 def failures(table):
@@ -143,6 +171,7 @@ def exact_row(case):
 
 def exact():
     cases = [("nine_draws", 5000, 100), ("normal", 200, 100), ("normal", 20, 100)]
+    cases += [(model, 200, 12) for model in ("slow_chains", "ties", "heavy_tails")]
     cases += [(model.__name__, n, 1) for model in MODELS for n in (20, 200, 5000)]
     yield HEADER
     with ProcessPoolExecutor() as pool:

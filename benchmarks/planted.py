@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import ndtr
 
 import sbcray
+from benchmarks import blind_spots as blind
 from benchmarks import toys
 from examples import simulators
 from examples.simulators import STAN
@@ -164,4 +165,12 @@ CASES = {
         ),
     ),
     "Probit data fitted as logit": Case(probit, Stan(STAN / "logistic.stan")),
+    # The learned covariate and the joint tests were built for these.
+    "No likelihood, centred covariate": Case(blind.regression, blind.NO_LIKELIHOOD),
+    "Slope forgotten": Case(blind.logistic, blind.NO_SLOPE),
+    "Data with a NaN ignored": Case(blind.with_a_gap, toys.prior_only),
+    "Text data ignored": Case(blind.as_text, toys.prior_only),
+    "Correlation of -0.9 lost, in a function": Case(blind.correlated, blind.marginals_alone),
+    "One group of 30 ignored": Case(blind.grouped, blind.by_group(ignored=[14])),
+    "200 elements shifted by 0.1 sd": Case(blind.many, blind.elementwise(shift=0.1)),
 }

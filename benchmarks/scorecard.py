@@ -4,7 +4,6 @@ Each case is fitted once to a large pool of simulations, which is kept in runs/.
 is a random N of the pool, and both methods judge the same studies.
 """
 
-import dataclasses
 import re
 import sys
 
@@ -41,13 +40,7 @@ def studies(table, n, count):
     for index in range(count):
         if index % each == 0:
             order = rng.permutation(len(table.sims))
-        rows = order[index % each * n :][:n]
-        arrays = {
-            k: v[rows]
-            for k in table.__dataclass_fields__
-            if isinstance(v := getattr(table, k), np.ndarray)
-        }
-        yield dataclasses.replace(table, **arrays)
+        yield table.rows(order[index % each * n :][:n])
 
 
 def by_verdict(study, blames):

@@ -183,6 +183,10 @@ class Generator(Plugin, ABC):
     def reserve(self, n: int, seed: int, remembered: Cached) -> None:
         """Make what simulations 0..n-1 will need. Runs after `prepare`, in the same process."""
 
+    def adapted(self, backend: "Backend") -> "Backend":
+        """The prepared backend as it must fit this generator's data. Runs after `reserve`."""
+        return backend
+
     @abstractmethod
     def simulate(self, rng: np.random.Generator) -> Simulation:
         """Draw a truth from the prior and data from the likelihood, with `rng` alone."""

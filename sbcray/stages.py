@@ -12,16 +12,18 @@ from sbcray.diagnosis.blame import diagnose
 from sbcray.diagnosis.inquiry import Inquiry
 from sbcray.errors import logger
 from sbcray.execution import staleness
+from sbcray.execution.learning import examples_for
 from sbcray.execution.run import Options, fill
 from sbcray.execution.screening import ScreenJob, prior_truths, screen_of
 from sbcray.execution.task import Job, simulate
 from sbcray.interfaces import Backend, Generator, Simulation
 from sbcray.model import NoDensity
+from sbcray.prediction.predictor import Predictors
 from sbcray.screen.screen import Screen
 from sbcray.store.manifest import FitSet, Screening
 from sbcray.store.reader import Reader
 from sbcray.store.writer import Writer
-from sbcray.values import size_in_bytes
+from sbcray.values import Values, size_in_bytes
 from sbcray.views.view import View
 
 # A diagnosis takes enough simulations for this much evidence, in nats, within these limits.
@@ -87,7 +89,11 @@ class Stages:
         staleness.announce_changes(manifest, sets, self.backends)
         variables = tuple(ranked.variables) if ranked.variables else None
         kept = variables, tuple(ranked.derived), ranked.keep_draws, ranked.unranked
-        jobs = [Job(*self._basis(name, key), *kept, self.first) for name, (key, _) in sets.items()]
+        predictors = examples_for(self.started, self.seed, n).predictors(self._ranked_part)
+        jobs = [
+            Job(*self._basis(name, key), *kept, self.first, predictors=predictors)
+            for name, (key, _) in sets.items()
+        ]
         return self._filled(jobs, sets, n, settings, options, screens)
 
     def screen_of(self, name: str) -> tuple[Screen, float]:
@@ -104,12 +110,15 @@ class Stages:
             for name, (screen, _) in screens.items()
         }
         records = {name: self._record(screen) for name, (screen, _) in screens.items()}
+        examples = examples_for(self.started, self.seed, n)
+        predictors = {k: examples.predictors(s.targets_of()) for k, (s, _) in screens.items()}
         jobs: list[Job] = [
             ScreenJob(
                 *self._basis(name, sets[name][0]),
                 first=self.first,
                 screen=screen,
                 compile_seconds=seconds,
+                predictors=predictors[name],
                 provisional=records[name].provisional,
             )
             for name, (screen, seconds) in screens.items()
@@ -122,7 +131,7 @@ class Stages:
         for name, (screen, _) in screens.items():
             count = len(view.of_backend(view.fits, name))
             found = [finding for finding in view.verdict.details if finding.backend == name]
-            diagnoses = self._diagnoses(screen, found, count) if found else []
+            diagnoses = self._diagnoses(screen, predictors[name], found, count) if found else []
             listing = (
                 [list(line) for line in screen.model.listing(screen.statements)] if found else []
             )
@@ -136,6 +145,9 @@ class Stages:
     @property
     def _affordable(self) -> int:
         return _MOST_SCREENED_BYTES // (size_in_bytes(self.first.data) + 1)
+
+    def _ranked_part(self, truth: Values) -> Values:
+        return {name: value for name, value in truth.items() if name not in self.ranked.unranked}
 
     def _basis(self, name: str, key: str) -> tuple[Generator, Backend, str, str, int]:
         # A copy, as each job sets its generator up.
@@ -165,7 +177,9 @@ class Stages:
             provisional = dict.fromkeys(screen.parameters, _FROM_MCMC)
         return Screening(caveat=screen.parts.caveat, provisional=provisional)
 
-    def _diagnoses(self, screen: Screen, found: list[Finding], count: int) -> list[dict[str, Any]]:
+    def _diagnoses(
+        self, screen: Screen, predictors: Predictors, found: list[Finding], count: int
+    ) -> list[dict[str, Any]]:
         evidence = -math.log(max(found[0].p_value, 1e-300))
         wanted = max(count * _WANTED_EVIDENCE / evidence, _FEWEST_FOR_DIAGNOSIS)
         most = min(_MOST_FOR_DIAGNOSIS, max(self._affordable, _FEWEST_FOR_DIAGNOSIS))
@@ -175,7 +189,7 @@ class Stages:
         simulations = [simulate(self.started, self.seed, sim) for sim in sims]
         has_prior = screen.parts.screened_alone
         truths = prior_truths(self.started, self.seed, simulations) if has_prior else []
-        inquiry = Inquiry(screen, simulations, truths)
+        inquiry = Inquiry(screen, predictors, simulations, truths)
         try:
             return [asdict(diagnosis) for diagnosis in diagnose(inquiry, found)]
         except (NoDensity, RuntimeError) as error:  # the verdict stands without it

@@ -14,7 +14,7 @@ LAYERS = [
     "usercode",
     "interfaces",
     "ranking store",
-    "screen",
+    "screen prediction",
     "analysis",
     "diagnosis",
     "execution views",

@@ -4,10 +4,12 @@ With a right model no wager gains on average, so by Ville's inequality their wei
 reaches 1 / alpha with a chance of at most alpha.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from sbcray.analysis.tests import TESTS
 from sbcray.analysis.tests.bets import running_sums
+from sbcray.analysis.tests.record import Ranks, Test
 from sbcray.ranking.ranks import UNUSED
 from sbcray.values import Array
 
@@ -17,25 +19,25 @@ _BLOCK_WAGERS = 500_000
 class Evidence:
     """The running evidence of some quantities. Feed it simulations in id order."""
 
-    def __init__(self, quantities: int, covariates: int) -> None:
-        self._bets = [bet(quantities, covariates) for test in TESTS for bet in test.bets]
+    def __init__(self, tests: Sequence[Test], quantities: int, covariates: int) -> None:
+        self._bets = [bet(quantities, covariates) for test in tests for bet in test.bets]
         self._log_gains = np.zeros((quantities, len(self._log_stakes())))
 
-    def update(self, cells: Array, centres: Array, covariates: Array) -> Array:
+    def update(self, ranks: Ranks) -> Array:
         """Each quantity's log evidence after each new simulation: ``(simulation, quantity)``.
 
         The result does not depend on how the simulations are split between calls.
         """
         step = max(1, _BLOCK_WAGERS // self._log_gains.size)
-        blocks = [slice(start, start + step) for start in range(0, len(cells), step)]
-        return np.concatenate([self._block(cells[b], centres[b], covariates[b]) for b in blocks])
+        blocks = [slice(start, start + step) for start in range(0, len(ranks.cells), step)]
+        return np.concatenate([self._block(Ranks(*(part[b] for part in ranks))) for b in blocks])
 
-    def _block(self, cells: Array, centres: Array, covariates: Array) -> Array:
-        gains = np.dstack([bet.log_gains(cells, centres, covariates) for bet in self._bets])
-        ranked = cells != UNUSED
+    def _block(self, ranks: Ranks) -> Array:
+        gains = np.dstack([bet.log_gains(ranks) for bet in self._bets])
+        ranked = ranks.cells != UNUSED
         totals = running_sums(self._log_gains, gains * ranked[..., None])[1:]
         self._log_gains = totals[-1]
-        return _log_sum_exp(totals + self._log_stakes())
+        return log_sum_exp(totals + self._log_stakes())
 
     def _log_stakes(self) -> Array:
         stakes = np.concatenate([bet.stakes() for bet in self._bets])
@@ -43,12 +45,7 @@ class Evidence:
             return np.asarray(np.log(stakes / stakes.sum()))
 
 
-def overall(log_evidence: Array) -> Array:
-    """The log of the mean evidence over quantities, itself an e-process."""
-    return np.asarray(_log_sum_exp(log_evidence) - np.log(log_evidence.shape[-1]))
-
-
-def _log_sum_exp(values: Array) -> Array:
+def log_sum_exp(values: Array) -> Array:
     """Over the last axis. SciPy's takes five times as long, and this is the hot spot."""
     top = values.max(axis=-1, keepdims=True)
     # Far below the top a term adds nothing, and exp is slow where it underflows.

@@ -3,21 +3,20 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from sbcray.interfaces import LOG_DENSITY
 from sbcray.screen.directions import is_of_prior
 
 
 @dataclass(frozen=True)
 class Fault:
-    """A kind of miscalibration, what tends to cause it, and the plot that shows it.
+    """A kind of miscalibration, the plot that shows it, and the data items that it is about.
 
     A `vague` one is shown only for a quantity that has no other.
     """
 
     text: str
-    causes: str
     plot: str
     vague: bool = False
+    items: tuple[str, ...] = ()
 
 
 class Explanation(NamedTuple):
@@ -51,7 +50,7 @@ class Finding:
 class Diagnosis:
     """One bug. `part` is "prior", "likelihood" or "sampler"; None is where the evidence is silent.
 
-    `code` is what stands at that line.
+    `code` is what stands at that line, and `plot` is the kind and quantity of a plot that shows it.
     """
 
     variables: list[str]
@@ -61,33 +60,9 @@ class Diagnosis:
     code: str
     message: str
     backend: str = ""
+    plot: tuple[str, str] | None = None
 
 
-JOINT_CAUSES = (
-    "a prior or likelihood that differs from the generator's, or draws with wrong correlations"
-)
 MISMATCHED = Fault(
-    "the model's density at the truth is out of line with its draws",
-    JOINT_CAUSES,
-    "rank_hist",
-    vague=True,
+    "the model's density at the truth is out of line with its draws", "rank_hist", vague=True
 )
-
-
-def grouped(findings: list[Finding]) -> list[list[Finding]]:
-    """The findings worth reading, in groups that share a fault, worst first.
-
-    One cause trips several tests, so each quantity keeps its clearest finding about the ranks'
-    distribution and its clearest about their dependence. `findings` come worst first.
-    """
-    clearest: dict[tuple[str, str, bool], Finding] = {}
-    for finding in sorted(findings, key=lambda finding: finding.fault.vague):
-        of_dependence = finding.of_dependence and finding.name != LOG_DENSITY
-        clearest.setdefault((finding.backend, finding.variable, of_dependence), finding)
-    kept = set(clearest.values())
-    groups: dict[tuple[str, Fault], list[Finding]] = {}
-    # The log density says that something is wrong; a parameter says what.
-    for finding in sorted(findings, key=lambda f: f.name == LOG_DENSITY and f.test != "support"):
-        if finding in kept:
-            groups.setdefault((finding.backend, finding.fault), []).append(finding)
-    return list(groups.values())

@@ -1,11 +1,15 @@
 """Follows the evidence through a study's simulations, to find where it may stop."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
-from sbcray.analysis.evidence import Evidence, overall
+from sbcray.analysis.evidence import Evidence, log_sum_exp
+from sbcray.analysis.families import Family, families
 from sbcray.analysis.table import RankTable
+from sbcray.analysis.tests.record import Ranks
 from sbcray.ranking.ranks import UNUSED
 from sbcray.values import Array
 
@@ -27,33 +31,56 @@ class SequentialTest:
         self.log_evidence = 0.0
         self.worst: str | None = None
         self.stop: int | None = None
-        self._evidence: Evidence | None = None
+        self._followed: list[tuple[Family, Evidence]] | None = None
 
     def feed(self, table: RankTable) -> None:
         if self.stop is not None or not len(table.sims):
             return
-        if self._evidence is None:
-            ranked, known = ~np.isnan(table.truths[0]), ~np.isnan(table.covariates[0])
-            ranked &= table.decisive
-            if (ranked & ~table.tied[0]).any():
-                ranked &= ~table.tied[0]
-            self._variables = [v for v, has in zip(table.variables, ranked, strict=True) if has]
-            self._labels = [c for c, has in zip(table.covariate_labels, known, strict=True) if has]
-            self._evidence = Evidence(len(self._variables), len(self._labels))
-        if not self._variables:
+        if self._followed is None:
+            self._followed = _followed(table.rows(np.arange(1)))
+        if not self._followed:
             return
-        each = self._evidence.update(
-            _columns(table.cells, table.variables, self._variables, UNUSED),
-            _columns(table.centres, table.variables, self._variables, np.nan),
-            _columns(table.covariates, table.covariate_labels, self._labels, np.nan),
-        )
-        path = overall(each)
+        variables, by_family = [], []
+        for family, evidence in self._followed:
+            rows = table.joint if family.table.members else table
+            ranks = _ranks(rows or table.columns(np.zeros(0, bool)), family.table)
+            variables += family.table.variables
+            by_family.append(evidence.update(ranks) + np.log(family.weights))
+        each = np.hstack(by_family)
+        path = log_sum_exp(each)  # a weighted mean of e-processes is one too
         reached = np.flatnonzero(path >= -np.log(self.alpha))
         best = reached[0] if len(reached) else path.argmax()
         if path[best] > self.log_evidence:
-            self.log_evidence, self.worst = float(path[best]), self._variables[each[best].argmax()]
+            self.log_evidence, self.worst = float(path[best]), variables[each[best].argmax()]
         if len(reached):
             self.stop = int(table.sims[best])
+
+
+def _followed(first: RankTable) -> list[tuple[Family, Evidence]]:
+    """From a table of the first simulation alone."""
+    ranked = ~np.isnan(first.truths[0]) & first.decisive
+    if (ranked & ~first.tied[0]).any():
+        ranked &= ~first.tied[0]
+    known = ~np.isnan(first.covariates[0])
+    first = replace(
+        first.columns(ranked),
+        covariate_labels=list(compress(first.covariate_labels, known)),
+        joint=first.joint and first.joint.columns(first.joint.cells[0] != UNUSED),
+    )
+    followed = []
+    for family in families(first):
+        sizes = len(family.table.variables), len(family.table.covariate_labels)
+        followed.append((family, Evidence(family.tests, *sizes)))
+    return followed
+
+
+def _ranks(table: RankTable, like: RankTable) -> Ranks:
+    return Ranks(
+        _columns(table.cells, table.variables, like.variables, UNUSED),
+        _columns(table.centres, table.variables, like.variables, np.nan),
+        _columns(table.predicted, table.variables, like.variables, np.nan),
+        _columns(table.covariates, table.covariate_labels, like.covariate_labels, np.nan),
+    )
 
 
 def _columns(values: Array, have: Sequence[object], want: Sequence[object], fill: float) -> Array:

@@ -1,13 +1,18 @@
 """One backend's ranks as a table of simulations by quantities, which tests and plots work on."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from sbcray.ranking.covariates import COVARIATES
+from sbcray.ranking.joint import PAIR
 from sbcray.ranking.ranks import CELL_SCORES, CELLS, UNUSED, cells_of
 from sbcray.screen.directions import is_of_prior
 from sbcray.values import Array
@@ -15,9 +20,36 @@ from sbcray.values import Array
 # What `RankTable.of` reads.
 RANK_COLUMNS = [
     "sim", "variable", "name", "max_rank", "pit", "truth", "centre", "z_score", "mean", "sd",
+    "q5", "median", "q95", "predicted", "informants",
 ]  # fmt: skip
 COVARIATE_COLUMNS = ["sim", "name", *COVARIATES]
-_BY_QUANTITY = "cells", "max_ranks", "tied", "truths", "centres", "z_scores"
+MOST_COVARIATES = 40
+_SDS_IN_90 = 3.29
+_BY_QUANTITY = (
+    "cells",
+    "max_ranks",
+    "tied",
+    "truths",
+    "centres",
+    "z_scores",
+    "medians",
+    "widths",
+    "predicted",
+)
+
+
+class Members(NamedTuple):
+    """What a joint rank is of, as `Joint` has it."""
+
+    kind: str
+    first: str
+    second: str
+
+    @property
+    def label(self) -> str:
+        return (
+            f"{self.first} & {self.second}" if self.kind == PAIR else f"{self.first}[{self.kind}]"
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,9 +61,13 @@ class RankTable:
         names: The parameter that each is an element of.
         cells: `UNUSED` where a simulation has no rank for that quantity.
         tied: Where every draw equals the truth, so that the rank is pure chance.
+        widths: The sd of a normal with the same 90% interval.
+        predicted: The z-score that the data alone predict for the truth.
+        informants: For each quantity, the data items that its prediction rests on most.
         covariate_labels: The data item and the name of each column of `covariates`.
         screened: The ranks are a screen's, and not those of fits.
         provisional: For each parameter whose findings cannot fail the verdict, why not.
+        joint: The ranks of pairs and of whole arrays. Its own `members` say what each is of.
     """
 
     sims: Array
@@ -43,10 +79,29 @@ class RankTable:
     truths: Array
     centres: Array
     z_scores: Array
+    medians: Array
+    widths: Array
+    predicted: Array
+    informants: Mapping[str, tuple[str, ...]]
     covariates: Array
     covariate_labels: list[tuple[str, str]]
     screened: bool = False
     provisional: Mapping[str, str] = field(default_factory=dict)
+    joint: "RankTable | None" = None
+    members: Mapping[str, Members] = field(default_factory=dict)
+
+    @classmethod
+    def of_cells(cls, sims: Array, variables: list[str], cells: Array) -> "RankTable":
+        """Ranks of which nothing else is known."""
+        blank = np.broadcast_to(np.nan, cells.shape)
+        unknown: dict[str, Any] = dict.fromkeys(_BY_QUANTITY, blank)
+        known: dict[str, Any] = {"cells": cells, "tied": np.broadcast_to(False, cells.shape)}
+        none: dict[str, Any] = {
+            "informants": {},
+            "covariates": blank[:, :0],
+            "covariate_labels": [],
+        }
+        return cls(sims, variables, variables, **unknown | known | none)
 
     @classmethod
     def of(cls, stats: pd.DataFrame, by_item: pd.DataFrame) -> "RankTable":
@@ -62,13 +117,21 @@ class RankTable:
         names = stats["name"][~stats["variable"].duplicated()]
         cells = np.where(stats["max_rank"] > 0, cells_of(stats["pit"].to_numpy()), UNUSED)
         tied = (stats["sd"] == 0) & (stats["mean"] == stats["truth"])
-        items = sorted(by_item["name"].unique())
+        informed = stats[stats["informants"].notna()].drop_duplicates("variable", keep="last")
+        informants = dict(
+            zip(informed["variable"], map(tuple, informed["informants"]), strict=True)
+        )
+        items = _informants_first(by_item["name"].unique(), stats[row == 0])
         labels = [(item, name) for item in items for name in COVARIATES]
         covariates = np.full((len(sims) + 1, len(items), len(COVARIATES)), np.nan)
         # Simulations with no ranks get position -1, the spare last row.
         at = pd.Index(sims).get_indexer(pd.Index(by_item["sim"]))
         item = pd.Index(items).get_indexer(pd.Index(by_item["name"]))
         covariates[at, item] = by_item[list(COVARIATES)].to_numpy()
+
+        def numbers(values: "pd.Series[float]") -> Array:
+            return spread(values.to_numpy(), np.nan)
+
         return cls(
             np.asarray(sims),
             list(variables),
@@ -76,26 +139,62 @@ class RankTable:
             spread(cells, UNUSED),
             spread(stats["max_rank"].to_numpy(), 0),
             spread(tied.to_numpy(), False),
-            spread(stats["truth"].to_numpy(), np.nan),
-            spread(stats["centre"].to_numpy(), np.nan),
-            spread(stats["z_score"].to_numpy(), np.nan),
+            numbers(stats["truth"]),
+            numbers(stats["centre"]),
+            numbers(stats["z_score"]),
+            numbers(stats["median"]),
+            numbers((stats["q95"] - stats["q5"]) / _SDS_IN_90),
+            numbers(stats["predicted"]),
+            informants,
             covariates[:-1].reshape(len(sims), len(labels)),
             labels,
+        )
+
+    def with_joint(self, sims: Array, joint: pa.Array | pa.ChunkedArray) -> "RankTable":
+        """From the fits' column of that name. It keeps those whose members are all here."""
+        rows = pa.Table.from_struct_array(pc.list_flatten(joint))
+        if not len(rows):
+            return self
+        at = np.repeat(sims, pc.list_value_length(joint).fill_null(0).to_numpy())
+        row = pd.Index(self.sims).get_indexer(pd.Index(at))
+        rows = rows.append_column("row", pa.array(row)).filter(row >= 0)
+        aggregates = [("size", "max"), ("row", "list"), ("pit", "list")]
+        groups = rows.group_by(Members._fields, use_threads=False).aggregate(aggregates)
+        labels, sizes = set(self.variables), Counter(self.names)
+        members, columns = {}, []
+        for index, key in enumerate(groups.select(Members._fields).to_pylist()):
+            one = Members(**key)
+            is_whole = sizes[one.first] >= groups["size_max"][index].as_py()
+            if {one.first, one.second} <= labels if one.kind == PAIR else is_whole:
+                members[one.label] = one
+                columns.append(np.full(len(self.sims), UNUSED, np.int8))
+                pits = groups["pit_list"][index].values.to_numpy()
+                columns[-1][groups["row_list"][index].values.to_numpy()] = cells_of(pits)
+        if not members:
+            return self
+        table = RankTable.of_cells(self.sims, list(members), np.column_stack(columns))
+        return replace(self, joint=replace(table, members=members))
+
+    def rows(self, rows: Array) -> "RankTable":
+        """Only these simulations."""
+        arrays = {name: getattr(self, name)[rows] for name in (*_BY_QUANTITY, "sims", "covariates")}
+        return replace(self, **arrays, joint=self.joint and self.joint.rows(rows))
+
+    def columns(self, kept: Array) -> "RankTable":
+        """Only the quantities that are marked."""
+        columns = np.flatnonzero(kept)
+        return replace(
+            self,
+            variables=[self.variables[column] for column in columns],
+            names=[self.names[column] for column in columns],
+            **{name: getattr(self, name)[:, columns] for name in _BY_QUANTITY},
         )
 
     @cached_property
     def tested(self) -> "RankTable":
         """Without the quantities that equal their truth in every draw of every fit."""
         constant = (self.tied | (self.cells == UNUSED)).all(axis=0) & self.tied.any(axis=0)
-        if not constant.any():
-            return self
-        kept = np.flatnonzero(~constant)
-        return replace(
-            self,
-            variables=[self.variables[column] for column in kept],
-            names=[self.names[column] for column in kept],
-            **{name: getattr(self, name)[:, kept] for name in _BY_QUANTITY},
-        )
+        return self.columns(~constant) if constant.any() else self
 
     @cached_property
     def of_prior(self) -> Array:
@@ -127,6 +226,26 @@ class RankTable:
         cells, scores, z = self.cells[:, column], self.scores[:, column], self.z_scores[:, column]
         beyond = np.isin(cells, [0, CELLS - 1]) & np.isfinite(z) & (z / scores > 1)
         return np.asarray(np.where(beyond, z, scores)[cells != UNUSED])
+
+
+def _informants_first(items: Iterable[str], first: pd.DataFrame) -> list[str]:
+    """Only the first items are tested. `first` has the stats of the first simulation."""
+    informants = {item for each in first["informants"].dropna() for item in each}
+    return sorted(items, key=lambda item: (item not in informants, item))
+
+
+def to_frame(table: pa.Table) -> pd.DataFrame:
+    # Left to itself, pandas makes a NumPy array of each row's list.
+    frame: pd.DataFrame = table.to_pandas(
+        types_mapper=lambda kind: pd.ArrowDtype(kind) if pa.types.is_list(kind) else None,
+        use_threads=False,
+    )
+    return frame
+
+
+def first_varying(covariates: Array) -> Array:
+    """The columns that are tested. A limit keeps the work linear in the number of data items."""
+    return np.flatnonzero(varies(covariates))[:MOST_COVARIATES]
 
 
 def varies(covariates: Array) -> Array:

@@ -1,6 +1,5 @@
 """One family-wise test over every quantity and backend, and what it lets one conclude."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from numbers import Real
@@ -10,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from sbcray.analysis import power
+from sbcray.analysis.families import Family, families
 from sbcray.analysis.findings import Diagnosis, Finding
 from sbcray.analysis.health import Health
 from sbcray.analysis.stopping import SequentialTest
 from sbcray.analysis.table import RankTable
-from sbcray.analysis.tests import TESTS
 from sbcray.analysis.tests.record import Statistic, Test
 from sbcray.errors import SBCError
 from sbcray.interfaces import LOG_DENSITY
@@ -60,7 +59,7 @@ class Verdict:
     Attributes:
         status: "fail" if a test rejects; else "inconclusive" if there are `doubts`; else "pass".
         p_value: The smallest, corrected for the number of tests, quantities and backends.
-        details: The `findings` as objects, worst first, with likely causes.
+        details: The `findings` as objects, worst first.
         doubts: Why the fits prove little, and what to do. In a fail they may be the cause.
         detectable_bias: The shift, in posterior sd, that four studies in five would catch.
         detectable_scale: Likewise, the factor by which a posterior sd could be off.
@@ -109,24 +108,23 @@ def judge(
         if not table.variables:
             bias = scale = np.inf
             continue
-        tests = [test for test in TESTS if table.screened or not test.of_screens]
-        alpha_of_one = alpha / len(table.variables) / math.fsum(test.share for test in tests)
-        statistics, final = _p_values(table, tests, alpha_of_one, settings.alpha)
-        corrected = final
-        if settings.stop_early:
-            corrected = _after_stopping(final, whole, alpha, settings.alpha)
-        p_value = min(p_value, float(corrected.min()))
-        suspects += zip(final.min(axis=0), table.variables, strict=True)
-        for row, column in np.argwhere(corrected <= settings.alpha):
-            found = float(corrected[row, column])
-            finding = _finding(backend, table, column, tests[row], statistics[row], found)
-            findings.append((final[row, column], finding))
-            if table.decisive[column]:
-                failing.add(backend)
-            else:
-                reservations.append(table.provisional.get(finding.name, PRIOR_ALONE))
-        sizes = power.detectable(table, alpha_of_one)
-        bias, scale = max(bias, sizes[0]), max(scale, sizes[1])
+        stopped = _stopped(whole, alpha) if settings.stop_early else None
+        for family in families(table):
+            statistics, final = _p_values(family, alpha, settings.alpha)
+            corrected = _after(stopped, final, family.table, settings.alpha) if stopped else final
+            p_value = min(p_value, float(corrected.min()))
+            for row, column in np.argwhere(corrected <= settings.alpha):
+                test, found = family.tests[row], float(corrected[row, column])
+                finding = _finding(backend, family.table, column, test, statistics[row], found)
+                findings.append((final[row, column], finding))
+                if family.table.decisive[column]:
+                    failing.add(backend)
+                else:
+                    reservations.append(table.provisional.get(finding.name, PRIOR_ALONE))
+            if family.table is table:
+                suspects += zip(final.min(axis=0), table.variables, strict=True)
+                sizes = power.detectable(table, alpha * family.unit_shares.min())
+                bias, scale = max(bias, sizes[0]), max(scale, sizes[1])
 
     doubts = [] if failing else list(dict.fromkeys(reservations))
     doubts += _doubts(health, at_fault={finding.backend for _, finding in findings})
@@ -137,17 +135,15 @@ def judge(
     return Verdict(status, p_value, [f for _, f in findings], doubts, bias, scale, ranking)
 
 
-def _p_values(
-    table: RankTable, tests: list[Test], alpha: float, overall: float
-) -> tuple[list[Statistic], Array]:
-    """Each test's statistic, and its p-values corrected from a quantity's `alpha` to `overall`."""
+def _p_values(family: Family, alpha: float, overall: float) -> tuple[list[Statistic], Array]:
+    """Each test's statistic, and its p-values corrected from a backend's `alpha` to `overall`."""
     statistics, corrected = [], []
-    for test in tests:
-        share = test.share * alpha / overall
-        statistic = test.statistic(table, share)
+    for test in family.tests:
+        shares = test.share * family.unit_shares * alpha / overall
+        statistic = test.statistic(family.table, shares.max())
         statistics.append(statistic)
         p_values = statistic.p_values
-        corrected.append(p_values / share if share else np.where(p_values, np.inf, 0))
+        corrected.append(p_values / shares if test.share else np.where(p_values, np.inf, 0))
     return statistics, np.array(corrected)
 
 
@@ -171,18 +167,22 @@ def _doubts(health: Mapping[str, Health], at_fault: set[str]) -> list[str]:
     ]
 
 
-def _after_stopping(corrected: Array, table: RankTable, alpha: float, overall: float) -> Array:
-    """P-values that allow for the looks taken along the way.
-
-    If the evidence called a stop, it decides, and the other tests only describe the fault.
-    """
+def _stopped(table: RankTable, alpha: float) -> SequentialTest | None:
     sequential = SequentialTest(alpha)
     sequential.feed(table)
-    if sequential.stop is None or sequential.worst not in table.tested.variables:
-        return corrected
-    p_value = min(overall, np.exp(-sequential.log_evidence) * overall / alpha)
-    column = table.tested.variables.index(sequential.worst)
-    row = corrected[:, column].argmin()
-    corrected = np.where(corrected == 0, 0, np.maximum(corrected, p_value))
-    corrected[row, column] = min(corrected[row, column], p_value)
+    tested = {label for family in families(table.tested) for label in family.table.variables}
+    return sequential if sequential.stop is not None and sequential.worst in tested else None
+
+
+def _after(stopped: SequentialTest, final: Array, table: RankTable, overall: float) -> Array:
+    """P-values that allow for the looks taken along the way.
+
+    The evidence that called the stop decides, and the other tests only describe the fault.
+    """
+    p_value = min(overall, np.exp(-stopped.log_evidence) * overall / stopped.alpha)
+    corrected = np.where(final == 0, 0, np.maximum(final, p_value))
+    if stopped.worst in table.variables:
+        column = table.variables.index(stopped.worst)
+        row = final[:, column].argmin()
+        corrected[row, column] = min(corrected[row, column], p_value)
     return corrected

@@ -1,1 +1,1 @@
-"""From a failing screen to the statement at fault. The driver's side."""
+"""From findings to the bug behind them. The driver's side."""

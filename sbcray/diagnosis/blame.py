@@ -90,6 +90,9 @@ def _of_prior(
     labels = list(dict.fromkeys(finding.variable for finding in findings))
     subject = wording.subject(labels, screen.model)
     priors = {index: screen.statements[index] for index in screen.parts.prior}
+    for prior in priors.values():
+        if prior.flaw and name in prior.reads - prior.variates:
+            return _diagnosis(labels, "prior", prior.source, prior.flaw), prior
     own = [index for index, prior in priors.items() if name in (prior.variates or prior.reads)]
     weights = [inquiry.weight(index, labels) for index in own]
     weights = [weight for weight in weights if weight.labels]
@@ -132,17 +135,33 @@ def _of_density(inquiry: Inquiry, findings: list[Finding]) -> Diagnosis:
         message = wording.prior(subject, findings, best, statement, twins)
         return _diagnosis(labels, "prior", statement.source, message)
     part = "likelihood" if best.statement in screen.parts.likelihood else None
+    rivals = [weight for weight in weights if weight is not best]
+    return _of_likelihood(inquiry, findings, part, best, rivals)
+
+
+def _of_likelihood(
+    inquiry: Inquiry, findings: list[Finding], part: str | None, best: Weight, rivals: list[Weight]
+) -> Diagnosis:
+    """What is wrong with the statement that `best` singles out."""
+    screen = inquiry.screen
+    statement = screen.statements[best.statement]
+    labels = list(dict.fromkeys(finding.variable for finding in findings))
+    names = list(dict.fromkeys(finding.name for finding in findings))
     for item in sorted(statement.variates & screen.varying):
         ignored, tried = inquiry.ignored_rows(item)
         if ignored:
             return _diagnosis(labels, part, statement.source, wording.ignored(item, ignored, tried))
-    copies = [w for w in weights if w is not best and abs(w.gain - best.gain) < _SAME]
-    miscounted = wording.miscounted(
-        best, statement, [screen.statements[w.statement] for w in copies]
-    )
+    copies = [screen.statements[w.statement] for w in rivals if abs(w.gain - best.gain) < _SAME]
+    miscounted = wording.miscounted(best, statement, copies)
     if miscounted:
         return _diagnosis(labels, part, statement.source, miscounted)
+    negated = next(filter(inquiry.is_negated, names), None)
+    if negated:
+        source = _likeliest_source(statement, {negated}, screen.parameters)
+        own = [finding.variable for finding in findings if finding.name == negated]
+        return _diagnosis(own, part, source, wording.negated(negated))
     source = _likeliest_source(statement, set(names), screen.parameters)
+    subject = wording.subject(labels, screen.model)
     message = wording.likelihood(findings[0], subject, statement, source, screen.model)
     if loose := _loose_parameters(inquiry):
         message += f" No statement joins {listed(loose)} to the data."
@@ -165,7 +184,7 @@ def _of_unjoined(inquiry: Inquiry, unjoined: list[str], labels: list[str]) -> Di
     screen = inquiry.screen
     likelihood = [screen.statements[index] for index in screen.parts.likelihood]
     read = {name for statement in screen.statements for name in statement.reads}
-    named = {f.covariate[0] for f in inquiry.findings if f.test == "data" and f.covariate}
+    named = {item for finding in inquiry.findings for item in finding.fault.items}
     responses = {name for statement in likelihood for name in statement.variates}
     unread = sorted(named - read) if not named & responses else []
     source = likelihood[0].source if len(likelihood) == 1 and not unread else None

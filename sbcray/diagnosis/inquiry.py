@@ -10,15 +10,17 @@ from scipy.special import log_softmax
 
 from sbcray.analysis.findings import Finding
 from sbcray.analysis.health import Health
-from sbcray.analysis.table import RankTable
+from sbcray.analysis.table import RankTable, to_frame
 from sbcray.analysis.verdict import Settings, judge
 from sbcray.interfaces import Simulation
+from sbcray.prediction.predictor import Predictors, predicted_columns
 from sbcray.ranking.covariates import COVARIATES, covariates_of
 from sbcray.ranking.fitted import columns_of
 from sbcray.screen.directions import is_of_prior
 from sbcray.screen.lattices import Lattices, rows_of_lattices
 from sbcray.screen.screen import Screen
 from sbcray.screen.support import OutsideSupport, position_of
+from sbcray.store.batch import stats_table
 from sbcray.values import Array, Values
 
 # A second bug that is not there would send the reader astray, so this is stricter than a verdict.
@@ -53,9 +55,14 @@ class Inquiry:
     """
 
     def __init__(
-        self, screen: Screen, simulations: Sequence[Simulation], prior_truths: Sequence[Values]
+        self,
+        screen: Screen,
+        predictors: Predictors,
+        simulations: Sequence[Simulation],
+        prior_truths: Sequence[Values],
     ) -> None:
         self.screen, self.simulations = screen, simulations
+        self._predictions = predictors.predict(dict(enumerate(s.data for s in simulations)))
         self.outside: dict[int, OutsideSupport] = {}
         found = []
         for sim, simulation in enumerate(simulations):
@@ -72,10 +79,11 @@ class Inquiry:
         self.findings = self._findings_in([*self._full, *self._alone])
 
     def _findings_in(self, every: list[Lattices]) -> list[Finding]:
-        columns = columns_of(rows_of_lattices(every))
-        if not columns:
+        parts = rows_of_lattices(every)
+        if not parts:
             return []
-        table = replace(RankTable.of(pd.DataFrame(columns), self._by_item), screened=True)
+        stats = stats_table(columns_of(parts) | predicted_columns(parts, self._predictions))
+        table = replace(RankTable.of(to_frame(stats), self._by_item), screened=True)
         return judge({"": table}, {"": Health(len(table.sims))}, Settings(_ALPHA)).details
 
     def weight(self, statement: int, labels: Collection[str]) -> Weight:
@@ -117,6 +125,24 @@ class Inquiry:
                 term -= np.take_along_axis(term, lattices.places[:, None], axis=1)
             terms.append(np.where(np.isfinite(term), term, 0))
         return terms
+
+    def is_negated(self, name: str) -> bool:
+        """Whether nothing more is found once this parameter's truths change their sign."""
+        screen, mended, gain = self.screen, [], 0.0
+        for count, lattices in enumerate(self._full):
+            truth, data = self.simulations[lattices.sim]
+            try:
+                other = screen.lattices(
+                    lattices.sim, Simulation(truth | {name: -truth[name]}, data)
+                )
+            except (OutsideSupport, ValueError, RuntimeError, OverflowError, TypeError):
+                return False
+            if other:
+                mended.append(other)
+                gain += other.at_truth - lattices.at_truth
+            if count >= _PROBED_SIMULATIONS and gain < _LEAST_GAIN:
+                return False
+        return gain > _LEAST_GAIN and not self._findings_in(mended)
 
     def excluding(self, sim: int) -> list[int]:
         """The statements that alone give this simulation's truth no density."""

@@ -7,6 +7,7 @@ from sbcray.analysis.findings import Finding
 from sbcray.analysis.tests.dependence import OVER_SHRUNK, UNDER_SHRUNK
 from sbcray.analysis.tests.uniformity import TOO_HIGH, TOO_LOW, TOO_NARROW, TOO_WIDE
 from sbcray.diagnosis.inquiry import Weight
+from sbcray.diagnosis.patterns import opposite
 from sbcray.errors import listed, quoted
 from sbcray.model import Model, Source, Statement
 from sbcray.screen.directions import is_of_whole_array, without_prior
@@ -105,8 +106,12 @@ def ignored(item: str, rows: Sequence[int], tried: Sequence[int]) -> str:
     return f"Rows of {item} are ignored: {len(rows)} of the {len(tried)} that were tried."
 
 
+def negated(name: str) -> str:
+    return f"{opposite(name)}: with its sign changed, nothing more is found."
+
+
 def unjoined(who: str, unread: Sequence[str]) -> str:
-    message = f"The data speak of {who}, but no statement joins it to the data."
+    message = f"{who} learns nothing: the data speak of it, but no statement joins it to the data."
     return f"{message} None reads {quoted(unread)}." if unread else message
 
 

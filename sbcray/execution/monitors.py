@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sbcray.analysis.stopping import SequentialTest
-from sbcray.analysis.table import COVARIATE_COLUMNS, RANK_COLUMNS, RankTable
+from sbcray.analysis.table import COVARIATE_COLUMNS, RANK_COLUMNS, RankTable, to_frame
 from sbcray.errors import SBCError, error_kind
 from sbcray.store.batch import Batch
 from sbcray.store.reader import joined
@@ -53,11 +53,13 @@ class EarlyStop:
     def __init__(self, alpha: float, covariates: pa.Table, provisional: Mapping[str, str]) -> None:
         self.test, self._provisional = SequentialTest(alpha), provisional
         self._covariates, self._stats = [covariates], list[pa.Table]()
+        self._fits: list[pa.Table] = []
         self._finished: set[int] = set()
         self._next = 0
 
     def add(self, fits: pa.Table, stats: pa.Table, simulations: pa.Table | None = None) -> None:
         self._finished.update(fits["sim"].to_pylist())
+        self._fits.append(fits.select(["sim", "joint"]))
         self._stats.append(stats)
         if simulations is not None:
             self._covariates.append(simulations.select(self._covariates[0].column_names))
@@ -66,11 +68,13 @@ class EarlyStop:
         while self._next in self._finished:
             self._finished.remove(self._next)
             self._next += 1
+        fits, self._fits = self._split(self._fits)
         stats, self._stats = self._split(self._stats)
         covariates, self._covariates = self._split(self._covariates)
         data = covariates.filter(pc.equal(covariates["role"], "data")).select(COVARIATE_COLUMNS)
-        frames = (rows.to_pandas(use_threads=False) for rows in (stats.select(RANK_COLUMNS), data))
-        self.test.feed(replace(RankTable.of(*frames), provisional=self._provisional))
+        table = RankTable.of(to_frame(stats.select(RANK_COLUMNS)), to_frame(data))
+        table = table.with_joint(fits["sim"].to_numpy(), fits["joint"])
+        self.test.feed(replace(table, provisional=self._provisional))
 
     def _split(self, tables: list[pa.Table]) -> tuple[pa.Table, list[pa.Table]]:
         """The rows that are due, and the rest. Masks cost less per call than expressions."""

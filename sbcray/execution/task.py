@@ -19,10 +19,12 @@ from sbcray.interfaces import (
     Simulation,
     as_simulation,
 )
+from sbcray.prediction.predictor import Predictors, predicted_columns
 from sbcray.ranking import convergence
 from sbcray.ranking.covariates import covariates_of
 from sbcray.ranking.derived import Derived
 from sbcray.ranking.fitted import FittedSimulation, Rows, ScalarDraws, columns_of, rows_of
+from sbcray.ranking.joint import joint_ranks
 from sbcray.ranking.scalars import Patterns, Scalars, chosen, unmatched
 from sbcray.store.batch import Batch, BatchBuilder, check_diagnostics, fits_table, stats_table
 from sbcray.streams import Purpose, seeded_stream
@@ -33,6 +35,8 @@ BATCH_BYTES = 8 * 2**20
 MOST_KEPT_BYTES = GIB
 MOST_RANKED_BYTES = 4 * GIB
 _WIDE_PRIOR = "\nA value that large usually comes from a prior that is too wide. Narrow the prior."
+
+_Ranked = tuple[ScalarDraws, Rows]
 
 
 @dataclass(frozen=True)
@@ -78,6 +82,7 @@ class Job:
     first: Simulation | None = None  # as the driver drew it, for a worker to check its own against
 
     compile_seconds: float = 0  # spent outside `setup`, which a worker would spend again
+    predictors: Predictors = field(default_factory=Predictors)
     provisional: Mapping[str, str] = field(default_factory=dict)  # these stop no run
 
     unit: ClassVar[str] = "fit"
@@ -98,6 +103,7 @@ class Job:
         started, builder, error = time.perf_counter(), BatchBuilder(self.fit_set), None
         fits: list[dict[str, Any]] = []
         stats: list[Any] = []
+        data: dict[int, Values] = {}
         for task in tasks:
             try:
                 simulation = task.simulation or simulate(self.generator, self.seed, task.sim)
@@ -110,9 +116,12 @@ class Job:
                 builder.add_simulation(task.sim, simulation, covariates_of(simulation.data))
             fits.append({"sim": task.sim, "seed": self.seed, "stream": task.sim} | row)
             stats += rows
+            data[task.sim] = simulation.data
             if time.perf_counter() - started > seconds or builder.size > BATCH_BYTES:
                 break
-        batch = builder.batch(stats_table(columns_of(self._summarised(stats))), fits_table(fits))
+        parts = self._summarised(stats)
+        columns = columns_of(parts) | predicted_columns(parts, self.predictors.predict(data))
+        batch = builder.batch(stats_table(columns), fits_table(fits))
         slowest = max((row.get("seconds", 0) for row in fits), default=0)
         return Outcome(batch, time.perf_counter() - started, slowest, error)
 
@@ -134,7 +143,7 @@ class Job:
         with recorded_output() as output:
             started = time.perf_counter()
             try:
-                fit, parameters, refits, notice = self._converged_fit(sim, simulation)
+                fit, (draws, parameters), refits, notice = self._converged_fit(sim, simulation)
             except SBCError:
                 raise
             except (Exception, SystemExit) as error:
@@ -147,6 +156,7 @@ class Job:
         seconds = time.perf_counter() - started
 
         fitted = FittedSimulation(sim, self.seed, sim, simulation, fit)
+        parameters.columns.update(draws.diverging_at(fit.sample_stats.get("diverging")))
         density = self._log_density(fitted)
         rows: list[ScalarDraws | Rows] = [parameters, *rows_of(map(fitted.derived, self.derived))]
         rows += [fitted.log_density(*density)] if density else []
@@ -154,15 +164,17 @@ class Job:
         if self.keep_draws:
             builder.add_draws(sim, fit, (s.name for s in parameters.scalars), density)
         row = {"status": "ok", "seconds": seconds, "refits": refits, "independent": fit.independent}
+        row["joint"] = joint_ranks(draws, parameters.columns, self.seed)
         log = "\n".join(filter(None, [notice, shortened(output.text() + fit.log)]))
         return row | {"log": log} | convergence.worst(parameters.columns) | fit.diagnostics, rows
 
-    def _converged_fit(self, sim: int, simulation: Simulation) -> Final[Rows]:
-        def examine(fit: Fit) -> tuple[Rows, bool]:
+    def _converged_fit(self, sim: int, simulation: Simulation) -> Final[_Ranked]:
+        def examine(fit: Fit) -> tuple[_Ranked, bool]:
             check_diagnostics(fit)
             fitted = FittedSimulation(sim, self.seed, sim, simulation, fit)
-            [parameters] = rows_of([fitted.parameters(self._ranked(fitted))])
-            return parameters, fit.independent or convergence.converged(parameters.columns)
+            draws = fitted.parameters(self._ranked(fitted))
+            [rows] = rows_of([draws])
+            return (draws, rows), fit.independent or convergence.converged(rows.columns)
 
         rng = seeded_stream(self.seed, sim, Purpose.FIT)
         return final_fit(fits_of(self.backend, simulation.data, rng), examine, simulation.truth)

@@ -5,6 +5,9 @@ All but `pairs` and `comparison` take the same arguments after the results:
 - ``variables``: names, labels or glob patterns. By default, every quantity.
 - ``overlay``: draw the elements of an array in one panel.
 - ``most``: the number of panels. With more quantities than that, the worst come first.
+
+All take ``title``, ``caption`` and ``labels``, and all but `pairs` take ``xlabel`` and ``ylabel``.
+Text replaces the plot's own, and None leaves it out. ``labels`` is a dict from names to text.
 """
 
 from sbcray.plot.backends import comparison

@@ -4,7 +4,17 @@ import numpy as np
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from sbcray.plot.panels import view_of
-from sbcray.plot.style import COLOURS, Figure, new_figure, tidy
+from sbcray.plot.style import (
+    COLOURS,
+    Figure,
+    Labels,
+    Words,
+    label_axes,
+    label_of,
+    new_figure,
+    text,
+    tidy,
+)
 from sbcray.views.comparison import compare
 from sbcray.views.narrative import left_out
 from sbcray.views.view import HasView
@@ -12,7 +22,15 @@ from sbcray.views.view import HasView
 _MARKERS = {"pass": "o", "fail": "X", "inconclusive": "s"}
 
 
-def comparison(results: HasView) -> Figure:
+def comparison(
+    results: HasView,
+    *,
+    title: Words = True,
+    caption: Words = True,
+    labels: Labels = True,
+    xlabel: Words = True,
+    ylabel: Words = True,
+) -> Figure:
     """Each backend's worst error against its time per fit. The best are low and to the left.
 
     The error joins bias and scale: it is their root sum of squares, with the scale as a log.
@@ -24,15 +42,15 @@ def comparison(results: HasView) -> Figure:
         "simulations.",
         *left_out(view),
     ]
-    figure = new_figure(6.5, 3.8, "Calibration against cost", notes)
+    figure = new_figure(6.5, 3.8, text(title, "Calibration against cost"), caption, notes)
     tidy(axes := figure.add_subplot())
     errors = np.hypot(table["bias"], np.log(table["scale"]))
     for index, row in enumerate(table.to_dict("records")):
         at, colour = (1000 * row["seconds_per_fit"], errors[index]), COLOURS[index % len(COLOURS)]
         axes.plot(*at, _MARKERS[row["verdict"]], color=colour, markersize=10)
-        label = f"{row['backend']}: {row['verdict']}"
+        label = text(label_of(labels, row["backend"]), f"{row['backend']}: {row['verdict']}")
         axes.annotate(
-            label, at, (9, 0), textcoords="offset points", va="center", size=9, parse_math=False
+            xy=at, xytext=(9, 0), textcoords="offset points", va="center", size=9, **label
         )
     axes.set_xscale("log")
     low, high = axes.get_xlim()
@@ -41,6 +59,6 @@ def comparison(results: HasView) -> Figure:
     axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
     axes.xaxis.set_minor_formatter(NullFormatter())
-    axes.set_xlabel("milliseconds per fit", size=9)
-    axes.set_ylabel("worst error of the posterior, in its sd", size=9)
+    across, up = "milliseconds per fit", "worst error of the posterior, in its sd"
+    label_axes(axes, text(xlabel, across), text(ylabel, up))
     return figure

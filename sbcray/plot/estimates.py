@@ -5,9 +5,11 @@ import textwrap
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
 from scipy.special import ndtri
 
-from sbcray.analysis.tests.dependence import in_words
+from sbcray.analysis.tests.coordinates import TRUTH
+from sbcray.analysis.tests.dependence import PREDICTION, in_words
 from sbcray.plot.panels import Series, panels
 from sbcray.plot.style import BAND, GUIDE
 from sbcray.ranking.ranks import CELL_SCORES
@@ -15,6 +17,7 @@ from sbcray.values import Array
 from sbcray.views import estimates
 
 _MOST_INTERVALS = 300
+_MOST_VALUES = 30
 
 
 @panels(
@@ -27,6 +30,9 @@ _MOST_INTERVALS = 300
 def recovery(axes: Axes, series: list[Series]) -> None:
     """Estimates against truths. They follow the diagonal as far as the data inform them."""
     for one, stats in zip(series, _stats(series), strict=True):
+        if _is_discrete(stats["truth"].to_numpy()):
+            _by_value(axes, stats, one, len(series))
+            continue
         some = stats.head(max(1, _MOST_INTERVALS // len(series)))
         alpha = _alpha(len(some) * len(series)) / 2.5
         axes.vlines(
@@ -36,6 +42,23 @@ def recovery(axes: Axes, series: list[Series]) -> None:
     low, high = axes.get_xlim() if series[0].n > 1 else axes.get_ylim()
     axes.plot([low, high], [low, high], color=GUIDE, linewidth=0.8)
     axes.set_xlim(low, high)
+
+
+def _is_discrete(truths: Array) -> bool:
+    values = np.unique(truths)
+    return bool((values == values.round()).all()) and len(values) <= min(
+        _MOST_VALUES, len(truths) / 2
+    )
+
+
+def _by_value(axes: Axes, stats: pd.DataFrame, one: Series, crowd: int) -> None:
+    """Medians and intervals would all fall on the same few spots, so this shows means."""
+    sideways = (np.arange(len(stats)) * 0.618 % 1 - 0.5) * 0.4
+    _points(axes, stats["truth"].to_numpy() + sideways, stats["mean"].to_numpy(), one, crowd)
+    typical = stats.groupby("truth")["mean"].mean()
+    axes.hlines(typical, typical.index - 0.3, typical.index + 0.3, color="black", linewidth=1.2)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    axes.set_ylabel("posterior mean; black: their mean")
 
 
 @panels(
@@ -67,7 +90,7 @@ def contraction(axes: Axes, series: list[Series]) -> None:
 
 @panels(
     "Dependence of the ranks",
-    None,
+    "",
     "rank, as a normal score",
     "A right model shows no trend. Squares: means of equal groups, which stay in the grey in 95% "
     "of studies.",
@@ -76,28 +99,38 @@ def dependence(axes: Axes, series: list[Series]) -> None:
     """Ranks against the covariate that the verdict named, or else against the fit's centre."""
     findings = [f for one in reversed(series) for f in one.findings if f.of_dependence]
     covariate = findings[0].covariate if findings else None
-    label = (
-        f'{in_words(covariate[1])} of "{covariate[0]}"' if covariate else "centre of the posterior"
-    )
-    axes.set_xlabel(textwrap.shorten(label, 45), size=9, parse_math=False)
+    axes.set_xlabel(textwrap.shorten(_covariate_label(covariate), 45))
     fewest = max(1, min(one.n for one in series))
     groups = int(np.clip(fewest // 10, 1, 10))
     reach = -ndtri(0.025 / groups) * CELL_SCORES.std() / np.sqrt(fewest // groups)
     axes.axhspan(-reach, reach, color=BAND, linewidth=0, zorder=0)
     for one in series:
-        table, z = one.table, one.table.scores[:, one.column]
-        named = covariate in table.covariate_labels
-        x = (
-            table.covariates[:, table.covariate_labels.index(covariate)]
-            if covariate and named
-            else table.centres[:, one.column]
-        )
+        x, z = _covariate(one, covariate), one.table.scores[:, one.column]
         x, z = (values[np.isfinite(x + z)] for values in (x, z))
         _points(axes, x, z, one, 4 * len(series))
         parts = [part for part in np.array_split(np.argsort(x, kind="stable"), groups) if len(part)]
         means = [np.median(x[part]) for part in parts], [z[part].mean() for part in parts]
         axes.plot(*means, "s-", color=one.colour, alpha=one.alpha, markersize=5, linewidth=1.6)
     axes.set_ylim(-2.8, 2.8)
+
+
+def _covariate_label(covariate: tuple[str, str] | None) -> str:
+    if covariate == PREDICTION:
+        return "score that the data alone predict"
+    return (
+        f'{in_words(covariate[1])} of "{covariate[0]}"' if covariate else "centre of the posterior"
+    )
+
+
+def _covariate(one: Series, covariate: tuple[str, str] | None) -> Array:
+    table = one.table
+    if covariate == PREDICTION:
+        return table.predicted[:, one.column]
+    if covariate in table.covariate_labels:
+        return table.covariates[:, table.covariate_labels.index(covariate)]
+    if covariate and covariate[1] == TRUTH and covariate[0] in table.variables:
+        return table.truths[:, table.variables.index(covariate[0])]
+    return table.centres[:, one.column]
 
 
 def _stats(series: list[Series]) -> list[pd.DataFrame]:

@@ -4,10 +4,22 @@ from collections.abc import Iterable
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.ticker import NullFormatter
 
-from sbcray.errors import SBCError, counted, whole_number
+from sbcray.errors import SBCError, counted, quoted, whole_number
 from sbcray.plot.panels import view_of
-from sbcray.plot.style import COLOURS, FAULT, Figure, new_figure, tidy
+from sbcray.plot.style import (
+    COLOURS,
+    FAULT,
+    Figure,
+    Labels,
+    Words,
+    label_axes,
+    label_of,
+    new_figure,
+    text,
+    tidy,
+)
 from sbcray.ranking.scalars import as_patterns, scalars_of
 from sbcray.values import Array
 from sbcray.views import display, filters
@@ -25,40 +37,66 @@ def pairs(
     *,
     backend: str | None = None,
     most: int = 6,
+    log: str | Iterable[str] | bool = False,
+    title: Words = True,
+    caption: Words = True,
+    labels: Labels = True,
 ) -> Figure:
     """One fit's quantities against each other, with its divergences and the truth marked.
 
     Without `sim`, the fit with the most divergences, or else the highest R-hat. With more than
-    `most` quantities, those with the highest R-hat.
+    `most` quantities, those with the highest R-hat. `log` names those to show on a log scale, or
+    is True for all that are positive.
     """
     view = view_of(results)
     view = filters.select(view, as_patterns(variables), view.one_backend(backend))
     fit = StoredFit(view, _worst_fit(view) if sim is None else sim, None)
     fit.require_ok()
     quantities, hidden = _quantities(view, fit, whole_number(most, "most", 1))
-    labels, count = list(quantities), len(quantities)
-    diverging = fit.sample_stats.get("diverging", np.zeros(quantities[labels[0]][1].shape)) > 0
+    shown, count = list(quantities), len(quantities)
+    logged = _logged(view, quantities, log)
+    diverging = fit.sample_stats.get("diverging", np.zeros(quantities[shown[0]][1].shape)) > 0
     notes = [
         "Black: the truth. A colour for each chain. Crosses: "
         f"{counted(diverging.sum(), 'divergence')}.",
         *([f"Highest R-hat first; {counted(hidden, 'quantity')} not shown."] if hidden else []),
     ]
     side = max(4.5, 1.9 * count)
-    figure = new_figure(side + 0.5, side, f'Simulation {fit.sim}, backend "{fit.backend}"', notes)
+    heading = text(title, f'Simulation {fit.sim}, backend "{fit.backend}"')
+    figure = new_figure(side + 0.5, side, heading, caption, notes)
+    names = [text(label_of(labels, label), label) for label in shown]
     for row in range(count):
         for column in range(row + 1):
             axes = figure.add_subplot(count, count, row * count + column + 1)
             tidy(axes)
-            x, y = quantities[labels[column]], quantities[labels[row]]
+            x, y = quantities[shown[column]], quantities[shown[row]]
+            axes.set_xscale("log" if shown[column] in logged else "linear")
             if row == column:
                 _marginal(axes, *x)
             else:
+                axes.set_yscale("log" if shown[row] in logged else "linear")
                 _joint(axes, x, y, diverging)
-            if row == count - 1:
-                axes.set_xlabel(labels[column], size=9, parse_math=False)
-            if column == 0:
-                axes.set_ylabel(labels[row] if count > 1 else "draws", size=9, parse_math=False)
+            for axis in (axes.xaxis, axes.yaxis):
+                axis.set_minor_formatter(NullFormatter())
+            up = names[row] if count > 1 else text(bool(labels), "draws")
+            label_axes(axes, names[column] if row == count - 1 else None, None if column else up)
     return figure
+
+
+def _logged(
+    view: View, quantities: dict[str, tuple[float, Array]], log: str | Iterable[str] | bool
+) -> set[str]:
+    positive = {
+        k for k, (truth, draws) in quantities.items() if truth > 0 and not (draws <= 0).any()
+    }
+    if isinstance(log, bool):
+        return positive if log else set()
+    patterns = as_patterns(log)
+    stats = filters.select(view, patterns, None).stats
+    asked = set(stats["variable"]) & quantities.keys()
+    if others := sorted(asked - positive):
+        raise SBCError(f"A log scale needs positive values, but {quoted(others)} has others.")
+    return asked
 
 
 def _worst_fit(view: View) -> int:
@@ -95,10 +133,11 @@ def _quantities(
 
 
 def _marginal(axes: Axes, truth: float, draws: Array) -> None:
-    finite = draws[np.isfinite(draws)]
+    scale = axes.xaxis.get_transform()
+    finite = scale.transform(draws[np.isfinite(draws)])
     low, high = (finite.min(), finite.max()) if finite.size else (0, 0)
     padding = max((high - low) / 50, abs(high) * 1e-9) or 0.5
-    edges = np.linspace(low - padding, high + padding, 31)
+    edges = scale.inverted().transform(np.linspace(low - padding, high + padding, 31))
     for chain, values in enumerate(draws):
         axes.stairs(np.histogram(values, edges)[0], edges, color=_CHAINS[chain % len(_CHAINS)])
     axes.axvline(truth, color="black", linewidth=1)

@@ -12,7 +12,18 @@ from matplotlib.lines import Line2D
 from sbcray.analysis.findings import Finding
 from sbcray.analysis.table import RankTable
 from sbcray.errors import SBCError, counted, whole_number
-from sbcray.plot.style import COLOURS, FAULT, Figure, new_figure, tidy
+from sbcray.plot.style import (
+    COLOURS,
+    FAULT,
+    Figure,
+    Labels,
+    Words,
+    label_axes,
+    label_of,
+    new_figure,
+    text,
+    tidy,
+)
 from sbcray.ranking.scalars import as_patterns
 from sbcray.values import Array
 from sbcray.views import display, filters
@@ -61,11 +72,19 @@ class Plot(Protocol):
         *,
         overlay: bool = False,
         most: int = MOST_PANELS,
+        title: Words = True,
+        caption: Words = True,
+        labels: Labels = True,
+        xlabel: Words = True,
+        ylabel: Words = True,
     ) -> Figure: ...
 
 
-def panels(title: str, x: str | None, y: str, key: str) -> Callable[[Draw], Plot]:
-    """Make a plot out of a function that draws one panel. `key` explains its marks."""
+def panels(heading: str, x: str, y: str, key: str, joint: bool = False) -> Callable[[Draw], Plot]:
+    """Make a plot out of a function that draws one panel. `key` explains its marks.
+
+    `joint` says that it needs ranks alone, and so can show those of a pair or a whole array.
+    """
 
     def decorate(draw: Draw) -> Plot:
         def plot(
@@ -74,24 +93,35 @@ def panels(title: str, x: str | None, y: str, key: str) -> Callable[[Draw], Plot
             *,
             overlay: bool = False,
             most: int = MOST_PANELS,
+            title: Words = True,
+            caption: Words = True,
+            labels: Labels = True,
+            xlabel: Words = True,
+            ylabel: Words = True,
         ) -> Figure:
             view = view_of(results)
-            shown, omitted = _chosen(view, variables, overlay, most)
+            shown, omitted = _joint(view, variables) if joint else {}, list[str]()
+            if not shown:
+                shown, omitted = _chosen(view, variables, overlay, most)
             columns = min(4, math.ceil(len(shown) ** 0.5)) if len(shown) > 4 else len(shown)
             rows = math.ceil(len(shown) / columns)
             count = counted(view.fits["sim"].nunique(), "simulation")
             notes = [f"{count}. {key}", *left_out(view), *omitted]
-            figure = new_figure(max(5.5, 2.8 * columns), 0.6 + 2.2 * rows, title, notes)
+            size = max(5.5, 2.8 * columns), 0.6 + 2.2 * rows
+            figure = new_figure(*size, text(title, heading), caption, notes)
             for index, (label, series) in enumerate(shown.items()):
                 axes = figure.add_subplot(rows, columns, index + 1)
-                _title(axes, label, series)
+                _title(axes, label_of(labels, label), label, series, marked=caption is True)
                 tidy(axes)
-                if x and index >= len(shown) - columns:
-                    axes.set_xlabel(x, size=9)
-                if index % columns == 0:
-                    axes.set_ylabel(y, size=9)
                 draw(axes, series)
-            _legend(figure, list(view.sets))
+                # A panel that has set a label of its own shows it wherever it stands.
+                own_x, own_y = axes.get_xlabel(), axes.get_ylabel()
+                across = (
+                    text(xlabel, own_x or x) if own_x or index >= len(shown) - columns else None
+                )
+                up = text(ylabel, own_y or y) if own_y or index % columns == 0 else None
+                label_axes(axes, across, up)
+            _legend(figure, list(view.sets), labels)
             return figure
 
         for attribute in ("__name__", "__qualname__", "__doc__", "__module__"):
@@ -106,6 +136,17 @@ def view_of(results: HasView) -> View:
     if not isinstance(view, View):
         raise SBCError(f"A plot takes the results of a study, not a {type(results).__name__}.")
     return view
+
+
+def _joint(view: View, label: object) -> dict[str, list[Series]]:
+    """The one panel of a joint rank, if that is what `label` names."""
+    series = []
+    for index, (backend, table) in enumerate(view.tables.items()):
+        if isinstance(label, str) and table.joint and label in table.joint.variables:
+            found = [f for f in view.verdict.details if (f.backend, f.variable) == (backend, label)]
+            column, colour = table.joint.variables.index(label), COLOURS[index % len(COLOURS)]
+            series.append(Series(view, backend, table.joint, column, found, colour, 1))
+    return {str(label): series} if series else {}
 
 
 def _chosen(
@@ -149,22 +190,23 @@ def _chosen(
     return shown, [f"Worst first; {counted(hidden, 'quantity')} not shown."] if hidden else []
 
 
-def _title(axes: Axes, label: str, series: list[Series]) -> None:
+def _title(axes: Axes, words: Words, label: str, series: list[Series], marked: bool) -> None:
     several = len({one.backend for one in series}) > 1
     tests = dict.fromkeys(f.backend if several else f.test for one in series for f in one.findings)
     if (elements := len({one.variable for one in series})) > 1:
         label += f" ({elements} elements)"
     lines = textwrap.wrap(label, 32, max_lines=3) or [label]
-    if tests:
-        lines += textwrap.wrap("rejected: " + ", ".join(tests), 34)
-    axes.set_title("\n".join(lines), size=9, color=FAULT if tests else "black", parse_math=False)
+    shown = text(words, "\n".join(lines))
+    if tests and marked and words:
+        shown["text"] += "\n" + textwrap.fill("rejected: " + ", ".join(tests), 34)
+    axes.title.set(**shown, size=9, color=FAULT if tests and marked else "black")
 
 
-def _legend(figure: Figure, backends: list[str]) -> None:
+def _legend(figure: Figure, backends: list[str], labels: Labels) -> None:
     if len(backends) > 1:
         handles = [Line2D([], [], color=COLOURS[i % len(COLOURS)]) for i in range(len(backends))]
         legend = figure.legend(
             handles, backends, loc="outside lower center", ncols=4, frameon=False, fontsize=9
         )
-        for text in legend.get_texts():
-            text.set_parse_math(False)
+        for backend, entry in zip(backends, legend.get_texts(), strict=True):
+            entry.set(**text(label_of(labels, backend) or True, backend))

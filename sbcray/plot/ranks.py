@@ -15,7 +15,7 @@ _RANK = "rank of the truth, as a fraction"
 _WIDTH = "width of the central interval"
 
 
-@panels("Rank histogram", _RANK, "simulations", _KEY)
+@panels("Rank histogram", _RANK, "simulations", _KEY, joint=True)
 def rank_hist(axes: Axes, series: list[Series]) -> None:
     """Flat if calibrated. A slope is bias, a U a posterior too narrow, a hump one too wide."""
     fewest = min(one.n for one in series)
@@ -34,25 +34,31 @@ def rank_hist(axes: Axes, series: list[Series]) -> None:
     axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
 
 
-@panels("ECDF of the ranks", _RANK, "share of simulations", _KEY)
+@panels("ECDF of the ranks", _RANK, "share of simulations", _KEY, joint=True)
 def ecdf(axes: Axes, series: list[Series]) -> None:
     """On the diagonal if calibrated."""
     _cumulative(axes, series, central=False, difference=False)
 
 
-@panels("ECDF of the ranks, minus uniform", _RANK, "share, minus expected", _KEY)
+@panels("ECDF of the ranks, minus uniform", _RANK, "share, minus expected", _KEY, joint=True)
 def ecdf_diff(axes: Axes, series: list[Series]) -> None:
     """Near zero if calibrated. A hump is a posterior too high, a dip too low, a wave a wrong sd."""
     _cumulative(axes, series, central=False, difference=True)
 
 
-@panels("Coverage of central intervals", _WIDTH, "share that hold the truth", _KEY)
+@panels("Coverage of central intervals", _WIDTH, "share that hold the truth", _KEY, joint=True)
 def coverage(axes: Axes, series: list[Series]) -> None:
     """On the diagonal if calibrated. Below it, intervals are too narrow or misplaced."""
     _cumulative(axes, series, central=True, difference=False)
 
 
-@panels("Coverage of central intervals, minus their width", _WIDTH, "coverage, minus width", _KEY)
+@panels(
+    "Coverage of central intervals, minus their width",
+    _WIDTH,
+    "coverage, minus width",
+    _KEY,
+    joint=True,
+)
 def coverage_diff(axes: Axes, series: list[Series]) -> None:
     """Near zero if calibrated. Below it, intervals are too narrow or misplaced."""
     _cumulative(axes, series, central=True, difference=True)

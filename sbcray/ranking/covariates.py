@@ -18,7 +18,8 @@ def covariates_of(data: Values) -> dict[str, dict[str, float]]:
 def _of_item(item: Array) -> tuple[float, ...]:
     """The trend is the slope along the first axis, and exposes a fit that skips many rows.
 
-    The first and last rows, less the mean, expose a loop that is off by one.
+    The first and last rows, less the mean, expose a loop that is off by one. NaN and infinity are
+    gaps, which count as the mean.
     """
     if item.dtype.kind not in NUMBERS or not item.size:
         return ()
@@ -26,6 +27,9 @@ def _of_item(item: Array) -> tuple[float, ...]:
         return (float(item.item()),)
     with np.errstate(all="ignore"):
         mean = item.sum(dtype=np.float64) / item.size
+        if not np.isfinite(mean) and (known := np.isfinite(item)).any():
+            mean = item[known].mean(dtype=np.float64)
+            item = np.where(known, item, mean)
         centred = (item - mean).reshape(len(item), -1)
         sd = np.sqrt(np.square(centred).sum() / item.size)
         rows, columns = centred.sum(axis=1), centred.shape[1]

@@ -29,6 +29,12 @@ class Rows:
     scalars: list[Scalars]
     columns: Columns
 
+    def column(self, name: str) -> Array:
+        """NaN if these rows have no such column."""
+        if name in self.columns:
+            return self.columns[name]
+        return np.full(len(self.columns["pit"]), np.nan)
+
 
 @dataclass(frozen=True)
 class ScalarDraws:
@@ -41,6 +47,13 @@ class ScalarDraws:
     noise: Array
     epsilon: Array
     independent: bool
+
+    def diverging_at(self, diverging: Array | None) -> Columns:
+        """Each scalar's median over the draws that diverged, if any did."""
+        if diverging is None or np.shape(diverging) != self.draws.shape[1:] or not diverging.any():
+            return {}
+        with np.errstate(invalid="ignore"):
+            return {"diverging_at": np.median(self.draws[:, diverging > 0], axis=1)}
 
 
 @dataclass(frozen=True)
@@ -179,4 +192,5 @@ def columns_of(parts: Iterable[Rows]) -> dict[str, Any]:
         "name": [scalars.name for scalars in every for _ in scalars.labels],
         "index": [index for scalars in every for index in scalars.indices],
     }
-    return labels | {k: np.concatenate([part.columns[k] for part in rows]) for k in rows[0].columns}
+    names = dict.fromkeys(name for part in rows for name in part.columns)
+    return labels | {name: np.concatenate([part.column(name) for part in rows]) for name in names}

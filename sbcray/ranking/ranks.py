@@ -15,6 +15,7 @@ CELL_SCORES = ndtri((np.arange(CELLS) + 0.5) / CELLS)
 """Each cell as a normal score: how far the truth lies above the posterior's centre."""
 
 UNUSED = -1
+_ONE_SD = ndtr([-1, 1])
 
 
 def kept_counts(ess: Array, sd: Array, total: int, independent: bool) -> Array:
@@ -52,7 +53,7 @@ def rank(truth: Array, kept: Array, noise: Array, epsilon: Array) -> dict[str, A
     `noise` holds two uniform numbers for each truth. One breaks ties. The other spreads the rank
     over (0, 1) as `pit`, which is exactly uniform for a right model whatever `max_rank` is.
     `centre` pools the draws with the truth: given that unordered set the rank is still uniform.
-    `epsilon` is each row's precision.
+    So do `middle` and `spread`, which come from quantiles. `epsilon` is each row's precision.
     """
     max_rank = (~np.isnan(kept)).sum(axis=1)
     pooled = rounding.comparable(np.column_stack([kept, truth]), epsilon)
@@ -61,9 +62,12 @@ def rank(truth: Array, kept: Array, noise: Array, epsilon: Array) -> dict[str, A
     with np.errstate(all="ignore"):
         below, tied = _place(truth, pooled, rounding.tolerance(epsilon))
         centre = np.nancumsum(pooled, axis=1)[:, -1] / (max_rank + 1)
+        places = (max_rank[:, None] * _ONE_SD).round().astype(int)
+        low, high = np.take_along_axis(pooled, places, axis=1).T
+        bulk = {"middle": (low + high) / 2, "spread": (high - low) / 2}
     ranks = below + (noise[:, 0] * tied).astype(int)
     pit = (ranks + noise[:, 1]) / (max_rank + 1)
-    return {"rank": ranks, "max_rank": max_rank, "pit": pit, "centre": centre}
+    return {"rank": ranks, "max_rank": max_rank, "pit": pit, "centre": centre} | bulk
 
 
 def _place(truth: Array, pooled: Array, tolerance: Array) -> tuple[Array, Array]:

@@ -13,6 +13,7 @@ from sbcray.errors import counted
 from sbcray.plot.style import Figure
 from sbcray.views import display
 from sbcray.views.comparison import compare
+from sbcray.views.narrative import MOST_DIAGNOSES
 from sbcray.views.view import View, public
 
 # These keep the file small however many fits and quantities there are.
@@ -68,6 +69,7 @@ def _findings(view: View) -> Iterator[str]:
 
 
 def _plots(view: View) -> Iterator[str]:
+    yield from _pointed_to(view)
     ranking = view.verdict.ranking
     if len(ranking) > _MOST_QUANTITIES:
         overview = _image(plot.ecdf_diff(view, overlay=True), "Every parameter's rank ECDF")
@@ -79,6 +81,20 @@ def _plots(view: View) -> Iterator[str]:
             _image(kind(view, variable, most=1), f"{kind.__name__} of {variable}") for kind in kinds
         )
         yield f'<h3><code>{escape(variable)}</code></h3><div class="grid">{images}</div>'
+
+
+def _pointed_to(view: View) -> Iterator[str]:
+    """The plots that the summary names."""
+    diagnoses = view.verdict.diagnosed[:MOST_DIAGNOSES]
+    for kind, variable in dict.fromkeys(d.plot for d in diagnoses if d.plot):
+        if kind != "pairs":
+            yield _image(getattr(plot, kind)(view, variable), f"{kind} of {variable}")
+    for backend, made in view.sets.items():
+        health = view.health[backend]
+        warned = health.sampler_doubts(found=True) and not health.with_nan
+        named = any(d.backend == backend and d.plot and d.plot[0] == "pairs" for d in diagnoses)
+        if (warned or named) and made.keep_draws and not view.screened:
+            yield _image(plot.pairs(view, backend=backend), f"pairs of the worst fit of {backend}")
 
 
 def _health(view: View) -> Iterator[str]:

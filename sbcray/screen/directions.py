@@ -13,6 +13,7 @@ MOST_ELEMENTS = 6
 """A larger array is screened by one random element, its mean and its sd."""
 
 _OF_PRIOR = " (prior)"
+_FIRST_ELEMENT = 2
 _WHOLE_ARRAY = "[any]", "[mean]", "[sd]"
 
 
@@ -22,12 +23,14 @@ class Direction:
 
     Attributes:
         coordinates: The places in a position that it moves, or chooses one among.
+        place: Where its value is among its parameter's `targets`.
     """
 
     name: str
     label: str
     kind: Literal["element", "any", "mean", "sd"]
     coordinates: Array
+    place: int
     discrete: bool = False
 
     def chosen(self, chance: float) -> "Direction":
@@ -35,12 +38,13 @@ class Direction:
         if self.kind != "any":
             return self
         index = int(chance * len(self.coordinates))
-        return replace(self, kind="element", coordinates=self.coordinates[index : index + 1])
+        coordinates, place = self.coordinates[index : index + 1], self.place + index
+        return replace(self, kind="element", coordinates=coordinates, place=place)
 
     def value(self, position: Array) -> float:
         values = position[self.coordinates]
         if self.kind == "sd":
-            return float(np.log(values.std() or np.nan))
+            return _log_sd(values)
         return float(values[0] if self.kind == "element" else values.mean())
 
     def move(self, positions: Array, offsets: Array) -> None:
@@ -70,17 +74,30 @@ def directions_of(
     for name, places in coordinates.items():
         is_discrete = name in discrete
         if len(places) > MOST_ELEMENTS:
-            directions.append(Direction(name, f"{name}[any]", "any", places, is_discrete))
+            directions.append(
+                Direction(name, f"{name}[any]", "any", places, _FIRST_ELEMENT, is_discrete)
+            )
             if not is_discrete:
-                directions.append(Direction(name, f"{name}[mean]", "mean", places))
-                directions.append(Direction(name, f"{name}[sd]", "sd", places))
+                directions.append(Direction(name, f"{name}[mean]", "mean", places, 0))
+                directions.append(Direction(name, f"{name}[sd]", "sd", places, 1))
             continue
         labels = scalars_of(name, shapes[name], coords).labels
         if name in ordered or len(labels) != len(places):  # its coordinates are not its elements
             labels = [f"{name}[free {index}]" for index in range(len(places))]
-        for label, place in zip(labels, places, strict=True):
-            directions.append(Direction(name, label, "element", np.array([place]), is_discrete))
+        for index, label in enumerate(labels):
+            own, place = places[index : index + 1], _FIRST_ELEMENT + index
+            directions.append(Direction(name, label, "element", own, place, is_discrete))
     return directions
+
+
+def targets(position: Array, coordinates: Mapping[str, Array]) -> dict[str, Array]:
+    """For each parameter, the value of any direction: its mean, its log sd, and its elements."""
+    found = {name: position[places] for name, places in coordinates.items() if len(places)}
+    return {k: np.array([v.mean(), _log_sd(v), *v]) for k, v in found.items()}
+
+
+def _log_sd(values: Array) -> float:
+    return float(np.log(values.std() or np.nan))
 
 
 def in_prior(label: str) -> str:

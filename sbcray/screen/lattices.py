@@ -60,6 +60,11 @@ class Lattices:
     def offsets(self) -> Array:
         return np.asarray((_PLACES - self.places[:, None]) * self.steps[:, None])
 
+    @property
+    def at_truth(self) -> float:
+        """The log density there."""
+        return float(self.log_weights[0, self.places[0]])
+
     def weighted_by(self, density: Density) -> "Lattices":
         log_weights = log_weights_at(density, self.position, self.directions, self.offsets)
         return replace(self, log_weights=log_weights)
@@ -110,39 +115,27 @@ def rows_of_lattices(every: Sequence[Lattices]) -> list[Rows]:
     sd = steps * np.sqrt(variance + 1 / 12)
     mean = first + steps * centre
     columns = {"truth": truth, "pit": pit, "mean": mean, "centre": mean, "sd": sd}
+    columns |= {"middle": mean, "spread": sd}
     for name, share in (("q5", 0.05), ("median", 0.5), ("q95", 0.95)):
         place = (below <= share).sum(axis=1) - 1
         within = (share - below[rows, place]) / weights[rows, place]
         columns[name] = first + steps * (place + within - 0.5)
     columns["z_score"] = (truth - mean) / sd
     sims = [lattices.sim for lattices in every for _ in lattices.directions]
-    scalars = [scalar(direction.name, direction.label) for direction in directions]
+    scalars = [scalar(d.name, d.label, d.place) for d in directions]
     return [Rows(sims, scalars, completed(columns))]
 
 
 def completed(columns: dict[str, Array]) -> dict[str, Array]:
-    """With the columns that a fit's stats have too. Those that are not given are NaN."""
+    """With the columns that a fit's stats have too, and that cannot be NaN."""
     count = len(columns["pit"])
-    blank = [
-        "z_score",
-        "mean",
-        "sd",
-        "q5",
-        "median",
-        "q95",
-        "centre",
-        "rhat",
-        "ess_bulk",
-        "ess_tail",
-    ]
     return (
-        {name: np.full(count, np.nan) for name in blank}
-        | {"rank": cells_of(columns["pit"]), "max_rank": np.full(count, MAX_RANK)}
+        {"rank": cells_of(columns["pit"]), "max_rank": np.full(count, MAX_RANK)}
         | {"nan_draws": np.zeros(count, int), "unreliable": np.zeros(count, bool)}
         | columns
     )
 
 
 @lru_cache(maxsize=4096)
-def scalar(name: str, label: str) -> Scalars:
-    return Scalars(name, np.zeros(1, int), [label], [()])
+def scalar(name: str, label: str, place: int = 0) -> Scalars:
+    return Scalars(name, np.array([place]), [label], [()])

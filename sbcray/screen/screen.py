@@ -1,5 +1,6 @@
 """Screening a model: from each simulation to its lattices."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -9,7 +10,7 @@ from sbcray.errors import SBCError, headline, quoted
 from sbcray.interfaces import LOG_DENSITY, Simulation
 from sbcray.model import Density, Layout, Model, NoDensity
 from sbcray.ranking.fitted import Rows
-from sbcray.screen.directions import Direction, directions_of, in_prior
+from sbcray.screen.directions import Direction, directions_of, in_prior, targets
 from sbcray.screen.lattices import Lattices, completed, scalar
 from sbcray.screen.parts import parts_of, varying_items
 from sbcray.screen.steps import Steps
@@ -88,6 +89,7 @@ class Screen:
                 _require_parameters(density, truth)
                 self._learn(sim, density, truth, alone=False)
                 layouts.append(density.layout)
+                self._bound_data = data
             except SBCError:
                 raise
             except Exception as error:  # as with a fit, it may be only these data
@@ -129,6 +131,23 @@ class Screen:
         rest = tuple(index for index in self.parts.prior if index != statement)
         return self.density(self._pilot.data, rest)
 
+    def targets_of(self) -> Callable[[Values], Values]:
+        """A function from a truth to the values of its directions, for predictions to learn.
+
+        Any prediction is valid, so one data set's constraints serve for all.
+        """
+        density = self.density(self._bound_data)
+
+        def of_truth(truth: Values) -> Values:
+            try:
+                position = density.unconstrained(parameters_in(truth, density))
+            except (SBCError, ValueError, RuntimeError):
+                return {}
+            with np.errstate(all="ignore"):
+                return targets(position, density.layout.coordinates)
+
+        return of_truth
+
     def screens_alone(self, sim: int) -> bool:
         return bool(self.parts.screened_alone) and (sim < _ALL_ALONE or not sim % _THEN_EVERY)
 
@@ -152,7 +171,7 @@ class Screen:
         steps = self._steps.of(sim, directions)
         rng = stream(self._seed, sim, Purpose.SCREEN, int(alone))
         lattices = Lattices.through(sim, position, directions, steps, rng).weighted_by(density)
-        if np.isfinite(lattices.log_weights[0, lattices.places[0]]):
+        if np.isfinite(lattices.at_truth):
             return lattices
         if self._always_fails or density.of_point(parameters_in(truth, density)) == -np.inf:
             raise OutsideSupport

@@ -13,11 +13,14 @@ from sbcray.store.arrays import ArrayRows, Roles
 from sbcray.values import Array, Coords, Values
 
 _FLOAT = pa.float64()
+_JOINT = pa.struct(
+    dict.fromkeys(["kind", "first", "second"], pa.string()) | {"size": pa.int32(), "pit": _FLOAT}
+)
 FITS = pa.schema(
     {"set": pa.string(), "sim": pa.int64(), "status": pa.string(), "error": pa.large_string()}
     | dict.fromkeys(["seconds", "max_rhat", "min_ess_bulk", "min_ess_tail"], _FLOAT)
     | {"refits": pa.int64(), "independent": pa.bool_(), "log": pa.large_string()}
-    | {"seed": pa.int64(), "stream": pa.int64()}
+    | {"seed": pa.int64(), "stream": pa.int64(), "joint": pa.list_(_JOINT)}
 )
 STATS = pa.schema(
     {"set": pa.string(), "sim": pa.int64(), "variable": pa.string(), "name": pa.string()}
@@ -25,6 +28,7 @@ STATS = pa.schema(
     | dict.fromkeys(["z_score", "mean", "sd", "q5", "median", "q95"], _FLOAT)
     | dict.fromkeys(["rhat", "ess_bulk", "ess_tail", "pit", "centre"], _FLOAT)
     | {"nan_draws": pa.int64(), "unreliable": pa.bool_()}
+    | {"predicted": _FLOAT, "informants": pa.list_(pa.string()), "diverging_at": _FLOAT}
 )
 _COVARIATE_NAMES = "mean", "sd", "trend", "first_row", "last_row"
 COVARIATES = pa.schema(
@@ -104,9 +108,12 @@ class BatchBuilder:
 
 
 def stats_table(columns: dict[str, Any]) -> pa.Table:
-    """The `STATS` columns but for the set."""
-    schema = STATS.remove(0)
-    return pa.table(columns, schema) if columns else schema.empty_table()
+    """The `STATS` columns but for the set. Those that are not given are null."""
+    schema, count = STATS.remove(0), len(columns.get("sim", ()))
+    blank = {
+        field.name: pa.nulls(count, field.type) for field in schema if field.name not in columns
+    }
+    return pa.table(blank | columns, schema)
 
 
 def fits_table(rows: list[dict[str, Any]]) -> pa.Table:

@@ -29,11 +29,11 @@ def as_text(view: View) -> str:
         return [heading, *(wrapped(note, 6, 2) for note in point.notes)]
 
     remarks = [wrapped(remark, 2) for remark in story.remarks]
-    blocks = [[f"{story.status.upper()}: {story.headline}"], *map(point_lines, story.diagnoses)]
+    head = [f"{story.status.upper()}: {story.headline}", *(wrapped(c, 2) for c in story.cautions)]
+    blocks = [head, *map(point_lines, story.diagnoses)]
     if story.diagnoses and remarks:
         blocks.append([])
     blocks[-1] += remarks
-    blocks += map(point_lines, story.points)
     blocks += [[count, *(f"  {note}" for note in notes)] for count, notes in story.fits]
     if story.prior:
         lines = [f"  {line}" for line in story.prior.splitlines()]
@@ -56,17 +56,13 @@ def as_html(view: View) -> str:
     parts = [
         f'<p><strong style="color:{colour}">{story.status.upper()}</strong>: '
         f"{escape(story.headline)}</p>",
+        *(f"<p>{escape(caution)}</p>" for caution in story.cautions),
         *(
             f"<p><strong>{escape(point.subject)}</strong> <code>{escape(point.sentence)}</code><br>"
             f"{escape(' '.join(point.notes))}</p>"
             for point in story.diagnoses
         ),
         *(f"<p>{escape(remark)}</p>" for remark in story.remarks),
-        *(
-            f"<p><code>{escape(point.subject)}</code> "
-            f"{escape(point.sentence)}</p>{items(point.notes)}"
-            for point in story.points
-        ),
         *(f"<p>{escape(count)}</p>{items(notes)}" for count, notes in story.fits),
     ]
     if story.prior:

@@ -8,24 +8,24 @@ from pathlib import PurePath
 import numpy as np
 import pandas as pd
 
-from sbcray.analysis.findings import Diagnosis, Finding, grouped
-from sbcray.analysis.verdict import Verdict
+from sbcray.analysis.findings import Diagnosis
 from sbcray.errors import counted, error_kind, listed
 from sbcray.interfaces import LOG_DENSITY
 from sbcray.ranking.chains import NOTICES
 from sbcray.ranking.convergence import LOWEST_ESS, RHAT_LIMIT
 from sbcray.ranking.levels import LEVELS
 from sbcray.views.reranking import too_little_thinning
+from sbcray.views.scope import scope
 from sbcray.views.view import View
 
-_MOST_GROUPS, _MOST_ERRORS = 6, 3
+MOST_DIAGNOSES, _MOST_ERRORS = 6, 3
 _LOW_BFMI = 0.3
 _CHANCE_NOTICES = 0.05  # independent draws look autocorrelated in the odd fit
 
 
 @dataclass(frozen=True)
 class Point:
-    """A diagnosis at its place, or a group of findings by its worst one; and notes on it."""
+    """A diagnosis at its place, and notes on it."""
 
     subject: str
     sentence: str
@@ -36,9 +36,11 @@ class Point:
 class Narrative:
     status: str
     headline: str
+    cautions: list[str]
+    """Doubts that could explain the diagnoses, and so come before them."""
+
     diagnoses: list[Point]
     remarks: list[str]
-    points: list[Point]
     fits: list[tuple[str, list[str]]]
     """For each backend, a count of its fits and the warnings about them."""
 
@@ -47,31 +49,26 @@ class Narrative:
     @classmethod
     def of(cls, view: View) -> "Narrative":
         verdict = view.verdict
-        placed = [d for d in verdict.diagnosed if view.screened or d.part]
-        groups = [] if view.screened else grouped(verdict.details)
-        suspect, several = _suspect_samplers(view), len(view.sets) > 1
-        remarks = [d for d in verdict.doubts if not any(d in each.message for each in placed)]
-        if suspect and not placed:
-            remarks.insert(0, "The sampler may be the cause of these findings.")
+        shown = verdict.diagnosed[:MOST_DIAGNOSES]
+        doubts = [d for d in verdict.doubts if not any(d in each.message for each in shown)]
+        remarks = []
+        if _suspect_samplers(view) and not any(diagnosis.part for diagnosis in shown):
+            cautions = ["The sampler may be the cause of these findings.", *doubts]
+        else:
+            cautions, remarks = [], doubts
         if verdict.status == "pass" and verdict.ranking:
-            remarks.append(_sensitivity(verdict))
-        if len(groups) > _MOST_GROUPS:
+            remarks += scope(view)
+        if len(verdict.details) > len(shown):
             remarks.append(
-                f"The worst {_MOST_GROUPS} of {len(groups)} faults; results.verdict.findings has "
-                "all."
+                f"results.verdict.findings has the {len(verdict.details):,} tests that rejected."
             )
+        remarks += view.said_by_generator("remarks")
         return cls(
             verdict.status,
             _headline(view),
-            [_diagnosed(diagnosis, several) for diagnosis in placed[:_MOST_GROUPS]],
-            [
-                *remarks,
-                *_about_generator(view),
-                *_about_screens(view),
-                *_unranked_levels(view),
-                *_constants(view),
-            ],
-            [_point(group, several, suspect) for group in groups[:_MOST_GROUPS]],
+            cautions,
+            [_diagnosed(diagnosis, view) for diagnosis in shown],
+            [*remarks, *_about_screens(view), *_unranked_levels(view), *_constants(view)],
             [_about_fits(view, backend) for backend in view.sets],
             view.prior,
         )
@@ -104,8 +101,11 @@ def _headline(view: View) -> str:
     return f"{found} in {simulations} of {counted(len(verdict.ranking), 'quantity')} ({p_value})"
 
 
-def _diagnosed(diagnosis: Diagnosis, several_backends: bool) -> Point:
-    place = f"The {diagnosis.part or 'model'}"
+def _diagnosed(diagnosis: Diagnosis, view: View) -> Point:
+    several_backends = len(view.sets) > 1
+    place = (
+        f"The {diagnosis.part}" if diagnosis.part else listed(diagnosis.variables) or "The model"
+    )
     if diagnosis.line:
         place = (
             f"{_near(diagnosis.file)}:{diagnosis.line}"
@@ -113,18 +113,21 @@ def _diagnosed(diagnosis: Diagnosis, several_backends: bool) -> Point:
             else f"line {diagnosis.line}"
         )
     subject = f"{diagnosis.backend}: {place}" if several_backends else place
-    return Point(subject, diagnosis.code, [diagnosis.message])
+    notes = [diagnosis.message]
+    if diagnosis.plot:
+        kind, variable = diagnosis.plot
+        chosen = f", {variable!r}"
+        if kind == "pairs":
+            chosen = f", backend={diagnosis.backend!r}" if several_backends else ""
+        if kind != "pairs" or view.sets[diagnosis.backend].keep_draws:
+            notes.append(f"See: sbcray.plot.{kind}(results{chosen})")
+    return Point(subject, diagnosis.code, notes)
 
 
 def _near(file: str) -> str:
     """A file's path from the working folder, if it is inside that."""
     path, folder = PurePath(file), os.getcwd()
     return str(path.relative_to(folder)) if path.is_relative_to(folder) else file
-
-
-def _about_generator(view: View) -> list[str]:
-    """What the generator says of itself, in its `describe`."""
-    return list(view.generator.get("settings", {}).get("remarks", ()))
 
 
 def _about_screens(view: View) -> Iterator[str]:
@@ -168,33 +171,6 @@ def _constants(view: View) -> list[str]:
     if not constants:
         return []
     return [f"Equal to the truth in every draw, and so not tested: {listed(constants)}."]
-
-
-def _sensitivity(verdict: Verdict) -> str:
-    bias, scale = verdict.detectable_bias, verdict.detectable_scale
-    if not np.isfinite(bias):
-        return "Even a large bias could be missed. Run more simulations, or take more draws."
-    if not np.isfinite(scale):
-        return (
-            f"A bias of {bias:.2g} posterior sd would have been caught four times in five. "
-            "A posterior that is too wide takes more simulations or draws to catch."
-        )
-    return (
-        f"A bias of {bias:.2g} posterior sd, or a posterior sd off by a factor of {scale:.3g}, "
-        "would have been caught four times in five."
-    )
-
-
-def _point(group: list[Finding], several_backends: bool, suspect_samplers: set[str]) -> Point:
-    worst, others = group[0], [finding.variable for finding in group[1:]]
-    notes = [f"Likewise: {listed(others)}."] if others else []
-    causes = worst.fault.causes
-    if worst.backend in suspect_samplers and worst.test != "support":
-        causes = f"the sampler, as said above; or else {causes}"
-    notes.append(f"Likely causes: {causes}.")
-    notes.append(f"See: sbcray.plot.{worst.fault.plot}(results, {worst.variable!r})")
-    subject = f"{worst.backend}: {worst.variable}" if several_backends else worst.variable
-    return Point(subject, f"{worst.message} ({p_text(worst.p_value)})", notes)
 
 
 def _about_fits(view: View, backend: str) -> tuple[str, list[str]]:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pandas as pd
 
+from sbcray.analysis.table import to_frame
 from sbcray.errors import SBCError, counted, quoted, within
 from sbcray.interfaces import LOG_DENSITY
 from sbcray.ranking.derived import Derived
@@ -13,7 +14,7 @@ from sbcray.ranking.fitted import FittedSimulation, Rows, ScalarDraws, columns_o
 from sbcray.ranking.stats import Thinning
 from sbcray.store.batch import stats_table
 from sbcray.values import Array
-from sbcray.views.view import View, to_frame
+from sbcray.views.view import View
 
 Ranker = Callable[[FittedSimulation, tuple[float, Array] | None], Iterator[ScalarDraws | Rows]]
 
@@ -56,6 +57,8 @@ def thin(view: View, thinning: Thinning) -> View:
     view = replace(view, thinning=thinning)
     stats = _stats(view, ranker, "thin")
     stats = stats[stats["variable"].isin(view.stats["variable"].unique())]
+    keys, kept = ["backend", "sim", "variable"], ["predicted", "informants", "diverging_at"]
+    stats = stats.drop(columns=kept).merge(view.stats[keys + kept], "left", on=keys)
     view = replace(view, stats=in_order(view, [stats]))
     if note := too_little_thinning(view.stats):
         warnings.warn(note, stacklevel=3)

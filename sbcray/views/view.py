@@ -11,10 +11,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sbcray.analysis.findings import Diagnosis
+from sbcray.analysis.findings import Diagnosis, Finding
 from sbcray.analysis.health import Health
-from sbcray.analysis.table import COVARIATE_COLUMNS, RankTable
+from sbcray.analysis.table import COVARIATE_COLUMNS, RankTable, to_frame
 from sbcray.analysis.verdict import Settings, Verdict, judge
+from sbcray.diagnosis.of_fits import Case, diagnoses_of
 from sbcray.errors import SBCError, quoted
 from sbcray.interfaces import Simulation
 from sbcray.ranking.derived import Derived
@@ -24,10 +25,9 @@ from sbcray.store.batch import FITS, fit_of
 from sbcray.store.manifest import Dropped, FitSet, Screening
 from sbcray.store.reader import Reader
 from sbcray.values import Array
-from sbcray.views.diagnoses import diagnoses_of
 
 # Stored with each fit, but not part of `Results.fits`. Here their names start with "_".
-HIDDEN = ("set", "seed", "stream", "independent", "log")
+HIDDEN = ("set", "seed", "stream", "independent", "log", "joint")
 _NAMES_STATUS = re.compile(r"(?!lambda ).*\bstatus\b", re.DOTALL)  # the column, not a data item
 
 
@@ -150,7 +150,9 @@ class View:
         return {backend: self._table(backend) for backend in self.sets}
 
     def _table(self, backend: str) -> RankTable:
+        fits = self.of_backend(self.fits, backend)
         table = RankTable.of(self.of_backend(self.stats, backend), self.covariates)
+        table = table.with_joint(fits["sim"].to_numpy(), pa.array(fits["_joint"]))
         if not self.screened:
             return table
         return replace(table, screened=True, provisional=self.screens[backend].provisional)
@@ -179,12 +181,34 @@ class View:
     @cached_property
     def verdict(self) -> Verdict:
         verdict = judge(self.tables, self.health, self.settings)
-        diagnosed: list[Diagnosis] = []
-        for backend, health in self.health.items():
-            findings = [finding for finding in verdict.details if finding.backend == backend]
-            screening = self.screens.get(backend)
-            diagnosed += diagnoses_of(backend, findings, health, screening, self.screened)
-        return replace(verdict, diagnosed=diagnosed)
+        diagnosed = [
+            replace(diagnosis, backend=backend)
+            for backend in self.sets
+            for diagnosis in self._diagnoses(backend, verdict.details)
+        ]
+        doubts = self.said_by_generator("doubts")
+        status = "inconclusive" if doubts and verdict.status == "pass" else verdict.status
+        return replace(verdict, status=status, doubts=verdict.doubts + doubts, diagnosed=diagnosed)
+
+    def _diagnoses(self, backend: str, every: list[Finding]) -> list[Diagnosis]:
+        """Those that a screen stored, or what the ranks can say."""
+        findings = [finding for finding in every if finding.backend == backend]
+        screening = self.screens.get(backend, Screening())
+        if screening.diagnoses and findings:
+            return [Diagnosis(**fields) for fields in screening.diagnoses]
+        cleared = bool(screening.simulations) and not (self.screened or screening.diagnoses)
+        stats, fits = (self.of_backend(frame, backend) for frame in (self.stats, self.fits))
+        table, health = self.tables[backend].tested, self.health[backend]
+        found = diagnoses_of(Case(table, stats, fits, health, findings, cleared))
+        if any(diagnosis.part == "sampler" for diagnosis in found):
+            return found
+        # A generator's doubts are about the sampler that drew its truths.
+        doubts = self.said_by_generator("doubts")
+        return [*(Diagnosis([], "sampler", None, None, "", doubt) for doubt in doubts), *found]
+
+    def said_by_generator(self, kind: str) -> list[str]:
+        """The "remarks" or "doubts" in its `describe`."""
+        return list(self.generator.get("settings", {}).get(kind, ()))
 
     @staticmethod
     def origins(fits: pd.DataFrame) -> Iterator[Origin]:
@@ -221,11 +245,3 @@ class HasView(Protocol):
 
 def public(fits: pd.DataFrame) -> pd.DataFrame:
     return fits[[name for name in fits.columns if not name.startswith("_")]]
-
-
-def to_frame(table: pa.Table) -> pd.DataFrame:
-    # Left to itself, pandas makes a NumPy array of each row's index.
-    frame: pd.DataFrame = table.to_pandas(
-        types_mapper=lambda kind: pd.ArrowDtype(kind) if pa.types.is_list(kind) else None
-    )
-    return frame

@@ -57,7 +57,7 @@ def test_a_fail_shows_its_doubts_first():
     text = str(results)
     assert results.verdict.status == "fail"
     assert text.splitlines()[1].strip() == "The sampler may be the cause of these findings."
-    assert text.index("cannot be trusted") < text.index("Likely causes: the sampler")
+    assert text.index("cannot be trusted") < text.index("For mu, ")
     assert "by chance" not in text
 
 

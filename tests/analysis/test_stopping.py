@@ -5,6 +5,8 @@ import pytest
 import sbcray
 from benchmarks import toys
 from sbcray.analysis.evidence import Evidence
+from sbcray.analysis.tests import TESTS
+from sbcray.analysis.tests.record import Ranks
 from tests.conftest import run
 
 EARLY = {"stop_early": True}
@@ -14,27 +16,29 @@ def test_one_more_simulation_gains_no_evidence_on_average():
     """The defining property, summed exactly over the cells, after a history that favours bets."""
     rng = np.random.default_rng(0)
     cells, centres = rng.integers(60, 100, (12, 1)), rng.normal(size=(13, 1))
+    predicted = rng.uniform(0, 2.5, (13, 1))
     covariates = np.column_stack([rng.standard_cauchy(13), np.ones(13)])
     after = []
     for cell in range(100):
-        path = Evidence(1, 2).update(np.vstack([cells, [cell]]), centres, covariates)[:, 0]
+        ranks = Ranks(np.vstack([cells, [cell]]), centres, predicted, covariates)
+        path = Evidence(TESTS, 1, 2).update(ranks)[:, 0]
         after.append(np.exp(path[-1] - path[-2]))
     assert 0.999 < np.mean(after) <= 1 + 1e-12
 
 
 def test_the_evidence_starts_at_one():
-    first = [
-        Evidence(1, 1).update(np.array([[c]]), np.ones((1, 1)), np.ones((1, 1))) for c in range(100)
-    ]
+    ranks = [Ranks(np.array([[cell]]), *np.ones((3, 1, 1))) for cell in range(100)]
+    first = [Evidence(TESTS, 1, 1).update(each) for each in ranks]
     assert np.exp(first).mean() == pytest.approx(1)
 
 
 def test_the_evidence_does_not_depend_on_how_simulations_are_batched():
     rng = np.random.default_rng(0)
-    inputs = rng.integers(-1, 100, (40, 3)), rng.normal(size=(40, 3)), rng.normal(size=(40, 2))
-    one_by_one = Evidence(3, 2)
-    paths = [one_by_one.update(*(part[i : i + 1] for part in inputs)) for i in range(40)]
-    np.testing.assert_allclose(np.vstack(paths), Evidence(3, 2).update(*inputs), atol=1e-12)
+    covariates = rng.normal(size=(40, 3)) * [0, 1, 1]
+    ranks = Ranks(rng.integers(-1, 100, (40, 3)), *rng.uniform(-2, 2, (2, 40, 3)), covariates)
+    one_by_one = Evidence(TESTS, 3, 3)
+    paths = [one_by_one.update(Ranks(*(part[i : i + 1] for part in ranks))) for i in range(40)]
+    np.testing.assert_allclose(np.vstack(paths), Evidence(TESTS, 3, 3).update(ranks), atol=1e-12)
 
 
 @pytest.mark.parametrize(

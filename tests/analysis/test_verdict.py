@@ -56,12 +56,15 @@ def test_one_extreme_rank_proves_nothing():
 
 
 def test_the_p_value_is_corrected_for_tests_quantities_and_backends():
-    """Only ranks all in the first or all in the last cell are as extreme: 2 x 0.01 ** 3."""
+    """Only ranks all in the first or all in the last cell are as extreme: 2 x 0.01 ** 3.
+
+    The pairs take a ninth of the level.
+    """
     pairs = [({"x": -1.0, "others": [49.5, 29.5, 69.5]}, {})] * 3
     draws = {"x": np.arange(99), "others": np.arange(99)[:, None].repeat(3, axis=1)}
     backends = dict.fromkeys("ab", lambda data, rng: draws)
     assert run(Datasets(pairs), backends, 3).verdict.p_value == pytest.approx(
-        2e-6 / 0.25 * 4 * 2, rel=1e-4
+        2e-6 / 0.25 * 4 * 2 * 9 / 8, rel=1e-4
     )
 
 
@@ -74,9 +77,8 @@ def test_the_p_value_is_corrected_for_tests_quantities_and_backends():
         (toys.normal, toys.chains(50, (4, 500)), 1000),
         pytest.param(toys.normal, toys.chains(50), 10_000, marks=pytest.mark.slow),
         (Rejection(toys.wide_normal, lambda y: y.mean() > 5), toys.wide_exact, 100),
-        (toys.bivariate, toys.right_marginals, 300),
     ],
-    ids=["exact", "ties", "slow", "slow-4-chains", "slow-10000", "rejection", "marginals"],
+    ids=["exact", "ties", "slow", "slow-4-chains", "slow-10000", "rejection"],
 )
 def test_right_posteriors_pass(generator, backend, n):
     assert run(generator, backend, n, keep_draws=False).verdict.status == "pass"
@@ -89,7 +91,7 @@ def test_right_posteriors_pass(generator, backend, n):
         ({"shift": -0.25}, 1000, "too low, by about 0."),
         ({"scale": 0.7}, 300, "too narrow"),
         ({"scale": 1.4}, 300, "too wide"),
-        ({"shift": 10, "share": 0.05}, 1000, "beyond nearly all the draws"),
+        ({"shift": 10, "share": 0.05}, 1000, "far from every draw"),
     ],
 )
 def test_a_distorted_posterior_fails_and_the_direction_is_named(fault, n, words):
@@ -109,7 +111,7 @@ def test_a_fit_that_ignores_its_data_fails_and_the_item_is_named():
     results = run(toys.normal, toys.prior_only, 20, keep_draws=False)
     assert rejected(results) == {"data"}
     assert 'the data item "y"' in str(results)
-    assert "plot.dependence" in str(results)
+    assert "plot.recovery" in str(results)
 
 
 def test_a_fit_that_skips_rows_fails_with_no_derived_quantity():
@@ -148,7 +150,7 @@ def test_findings_with_one_cause_are_grouped():
 
     text = str(run(generator, lambda data, rng: {"z": rng.normal(1.5, 1, (99, 30))}, 100))
     assert text.count("too high") == 1
-    assert "and 24 more" in text
+    assert "For z, " in text
 
 
 @pytest.mark.parametrize(("share", "status"), [(0.02, "pass"), (0.2, "inconclusive")])

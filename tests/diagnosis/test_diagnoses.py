@@ -50,7 +50,7 @@ def diagnosed(backend, generator=generator):
         ("b ~ normal(0, 1)", "b ~ normal(1, 0)", "prior", 5, "raises an error"),
         ("1:N)", "1:N) for (again in 1:2)", "likelihood", 8, "y counts about twice too much"),
         ("1:N)", "1:(N - 1))", "likelihood", 8, "The last row of y is ignored"),
-        ("(a + b[1]", "(b[1]", "likelihood", 8, "speak of a, but no statement joins it"),
+        ("(a + b[1]", "(b[1]", "likelihood", 8, "a learns nothing: the data speak of it"),
     ],
 )
 def test_a_bug_gets_one_diagnosis(old, new, part, line, words):
@@ -102,7 +102,9 @@ def test_a_term_of_brmss_running_sum_is_a_statement():
         ("post for pre", "likelihood", "diag_post_multiply", "L"),
         ("centring forgotten", "likelihood", "student_t_lpdf(y", "level"),
         ("weights not normalised", "likelihood", 'pm.Normal("sales"', "effect"),
-        ("centred schools", "sampler", "", ""),
+        ("centred schools", "sampler", "", "tau"),
+        ("forgotten slope", "likelihood", "bernoulli_logit(a)", "b"),
+        ("correlation dropped", None, "", "mu[1]"),
     ],
 )
 def test_realistic_bugs_are_placed(name, part, code, variable):
@@ -110,6 +112,12 @@ def test_realistic_bugs_are_placed(name, part, code, variable):
     assert diagnosis.part == part
     assert code in diagnosis.code
     assert not variable or any(label.startswith(variable) for label in diagnosis.variables)
+
+
+@pytest.mark.slow
+def test_a_wrong_sign_is_called_one():
+    [diagnosis] = diagnoses.checked("opposite sign").verdict.diagnosed
+    assert "slope run opposite to the truth" in diagnosis.message
 
 
 def pymc_model():

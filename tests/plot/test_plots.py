@@ -122,3 +122,42 @@ def test_pairs_marks_the_truth_and_the_divergences(awkward):
 def test_nothing_to_plot_is_an_error(many):
     with pytest.raises(sbcray.SBCError, match="no ranks to plot"):
         plot.rank_hist(many.where("sim < 0"))
+
+
+def words(figure):
+    found = figure.findobj(Text)
+    return {text.get_text() for text in found if any(map(str.isalpha, text.get_text()))}
+
+
+@pytest.mark.parametrize("name", plot.__all__)
+def test_every_word_of_a_plot_can_be_set_or_left_out(name):
+    results, draw = run(toys.normal, toys.distorted(shift=2), 30), getattr(plot, name)
+    axes = [] if name == "pairs" else ["xlabel", "ylabel"]
+    assert not words(draw(results, **dict.fromkeys(["title", "caption", "labels", *axes])))
+    own = {key: f"our {key}" for key in ["title", "caption", *axes]}
+    figure = draw(results, labels={"mu": r"$\mu$", "fit": r"$\mu$"}, **own)
+    assert words(figure) - {"draws"} == {*own.values(), r"$\mu$"}
+    assert figure._repr_png_()
+
+
+def test_pairs_puts_positive_quantities_on_a_log_scale():
+    def generator(rng):
+        return {"mu": rng.normal(), "tau": rng.lognormal()}, {}
+
+    results = run(
+        generator, lambda data, rng: {"mu": rng.normal(size=99), "tau": rng.lognormal(size=99)}, 2
+    )
+    for log in ("tau", True):
+        scales = [(a.get_xscale(), a.get_yscale()) for a in plot.pairs(results, log=log).axes]
+        assert scales == [("linear", "linear"), ("linear", "log"), ("log", "linear")]
+    with pytest.raises(sbcray.SBCError, match='positive values, but "mu"'):
+        plot.pairs(results, log="mu")
+
+
+def test_recovery_shows_a_discrete_quantitys_posterior_means():
+    results = run(toys.switch, toys.switch_exact, 40)
+    [axes] = plot.recovery(results).axes
+    x, y = axes.lines[0].get_data()
+    np.testing.assert_array_equal(y, results.stats["mean"])
+    np.testing.assert_array_equal(np.round(x), results.stats["truth"])
+    assert len(set(x)) == 40

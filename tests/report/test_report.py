@@ -1,12 +1,13 @@
 """The report, in a real browser."""
 
+import re
 import shutil
 
 import pytest
 from playwright.sync_api import sync_playwright
 
 import sbcray
-from benchmarks import toys
+from benchmarks import blind_spots, toys
 from tests.conftest import need, run
 
 HOSTILE = "</td></pre><img src=http://127.0.0.1:9/x><script>document.title='run'</script>"
@@ -82,3 +83,16 @@ def test_results_with_no_ranks_still_make_a_report(browser, tmp_path):
         browser, run(toys.normal, toys.exact, 3).where("sim > 5"), tmp_path / "report.html"
     )
     assert "Dropped 3 simulations" in page.inner_text("body")
+
+
+def test_the_report_holds_every_plot_that_its_text_points_to(tmp_path):
+    def apart(data, rng):
+        return sbcray.Fit({"mu": rng.normal([[[-3]], [[3]]], 1, (2, 100, 2))})
+
+    backends = {"pair": blind_spots.marginals_alone, "apart": apart}
+    results = run(blind_spots.correlated, backends, 50)
+    results.report(tmp_path / "report.html")
+    page, named = (tmp_path / "report.html").read_text(), re.findall(r"plot\.(\w+)", str(results))
+    assert set(named) == {"rank_hist", "pairs"}
+    assert 'alt="rank_hist of mu[0] &amp; mu[1]"' in page
+    assert 'alt="pairs of the worst fit of apart"' in page

@@ -73,7 +73,7 @@ def test_a_log_likelihood_finds_skipped_rows_and_a_lost_correlation():
     lost = run(toys.bivariate, toys.right_marginals, 1000).derive(
         product=lambda mu: mu[0] * mu[1], log_lik=sbcray.vectorized(toys.bivariate_log_lik)
     )
-    assert set(lost.verdict.findings["variable"]) == {"product", "log_lik"}
+    assert set(lost.verdict.findings["variable"]) == {"product", "log_lik", "mu[0] & mu[1]"}
 
 
 @pytest.mark.parametrize("backend", [toys.exact, toys.chains(2000), toys.chains(80)])

@@ -3,7 +3,9 @@
 import numpy as np
 from scipy.special import logsumexp
 
-from sbcray.analysis.table import varies
+from sbcray.analysis.table import MOST_COVARIATES, first_varying
+from sbcray.analysis.tests.record import Ranks
+from sbcray.prediction.predictor import FURTHEST
 from sbcray.ranking.ranks import CELL_SCORES, CELLS, UNUSED
 from sbcray.values import Array
 
@@ -11,10 +13,10 @@ BOTH_WAYS = np.array([[-1], [1]])
 
 _BINS, _PRIOR_COUNT = 10, 3
 _TILTS = (BOTH_WAYS * [0.2, 0.45, 0.9]).ravel()
+_TRUST = np.array([0.25, 0.6, 1])  # in a prediction
 # Covariates are scaled by earlier simulations alone, so the first few carry no tilt.
 _UNTILTED = 4
-_CLIP = 2.5
-_GRID = np.linspace(-_CLIP, _CLIP, 501)
+_GRID = np.linspace(-FURTHEST, FURTHEST, 501)
 # Convex, so interpolating it errs high, which can only lower the evidence.
 _LOG_MOMENT = logsumexp(_GRID[:, None] * CELL_SCORES, axis=1) - np.log(CELLS)
 
@@ -29,8 +31,8 @@ class FixedBet:
     def __call__(self, quantities: int, covariates: int) -> "FixedBet":
         return self  # it learns nothing, so one serves every study
 
-    def log_gains(self, cells: Array, centres: Array, covariates: Array) -> Array:
-        return np.asarray(self._log_ratios[cells])
+    def log_gains(self, ranks: Ranks) -> Array:
+        return np.asarray(self._log_ratios[ranks.cells])
 
     def stakes(self) -> Array:
         wagers = self._log_ratios.shape[1]
@@ -43,8 +45,8 @@ class HistogramBet:
     def __init__(self, stake: float, quantities: int, covariates: int) -> None:
         self._stake, self._counts = stake, np.zeros((quantities, _BINS))
 
-    def log_gains(self, cells: Array, centres: Array, covariates: Array) -> Array:
-        cells = cells[..., None]
+    def log_gains(self, ranks: Ranks) -> Array:
+        cells = ranks.cells[..., None]
         hit = (cells * _BINS // CELLS == np.arange(_BINS)) & (cells != UNUSED)
         counts = running_sums(self._counts, hit)
         self._counts, earlier = counts[-1], counts[:-1]
@@ -62,36 +64,56 @@ class CentreBet:
     def __init__(self, stake: float, quantities: int, covariates: int) -> None:
         self._stake, self._scale = stake, _Scaler(quantities)
 
-    def log_gains(self, cells: Array, centres: Array, covariates: Array) -> Array:
-        return _tilted(self._scale(centres), CELL_SCORES[cells])
+    def log_gains(self, ranks: Ranks) -> Array:
+        return _tilted(self._scale(ranks.centres), CELL_SCORES[ranks.cells], _TILTS)
 
     def stakes(self) -> Array:
         return np.full(len(_TILTS), self._stake / len(_TILTS))
 
 
+class PredictionBet:
+    """That a rank's score goes where the data alone predict."""
+
+    def __init__(self, stake: float) -> None:
+        self._stake = stake
+
+    def __call__(self, quantities: int, covariates: int) -> "PredictionBet":
+        return self
+
+    def log_gains(self, ranks: Ranks) -> Array:
+        return _tilted(np.nan_to_num(ranks.predicted), CELL_SCORES[ranks.cells], _TRUST)
+
+    def stakes(self) -> Array:
+        return np.full(len(_TRUST), self._stake / len(_TRUST))
+
+
 class CovariateBet:
-    """That a rank's score moves with one of the covariates."""
+    """That a rank's score moves with one of the covariates that vary in the untilted simulations.
+
+    Until those are past every wager stands at 1, so choosing among the covariates is no peeking.
+    """
 
     def __init__(self, stake: float, quantities: int, covariates: int) -> None:
         self._stake, self._scale = stake, _Scaler(covariates)
         self._first = np.empty((0, covariates))
+        self._slots = max(1, min(covariates, MOST_COVARIATES))
 
-    def log_gains(self, cells: Array, centres: Array, covariates: Array) -> Array:
-        self._first = np.concatenate([self._first, covariates[:_UNTILTED]])[:_UNTILTED]
-        gains = _tilted(self._scale(covariates)[:, None, :], CELL_SCORES[cells][..., None])
-        return gains.reshape(*cells.shape, -1)
+    def log_gains(self, ranks: Ranks) -> Array:
+        self._first = np.concatenate([self._first, ranks.covariates[:_UNTILTED]])[:_UNTILTED]
+        scaled = self._scale(ranks.covariates)[:, first_varying(self._first)]
+        scaled = np.pad(scaled, [(0, 0), (0, self._slots - scaled.shape[1])])
+        gains = _tilted(scaled[:, None, :], CELL_SCORES[ranks.cells][..., None], _TILTS)
+        return gains.reshape(*ranks.cells.shape, -1)
 
     def stakes(self) -> Array:
-        # The stake goes to covariates that vary in the untilted simulations: until those are
-        # past, every wager stands at 1, so choosing among them is no peeking.
-        active = varies(self._first)
-        active = np.repeat(active if active.any() else ~active, len(_TILTS))
-        return np.asarray(self._stake * active / max(active.sum(), 1))
+        count = max(1, len(first_varying(self._first)))
+        active = np.repeat(np.arange(self._slots) < count, len(_TILTS))
+        return np.asarray(self._stake * active / active.sum())
 
 
-def _tilted(covariate: Array, scores: Array) -> Array:
+def _tilted(covariate: Array, scores: Array, tilts: Array) -> Array:
     """Log ratios of the wagers that the score moves with the covariate, on a new last axis."""
-    tilt = covariate[..., None] * _TILTS
+    tilt = covariate[..., None] * tilts
     return np.asarray(tilt * scores[..., None] - np.interp(tilt, _GRID, _LOG_MOMENT))
 
 
@@ -116,4 +138,4 @@ class _Scaler:
         tilted = self._rows + np.arange(len(values)) >= _UNTILTED
         self._sums, self._rows = sums[-1], self._rows + len(values)
         usable = known & np.isfinite(scaled) & tilted[:, None]
-        return np.where(usable, np.clip(scaled, -_CLIP, _CLIP), 0)
+        return np.where(usable, np.clip(scaled, -FURTHEST, FURTHEST), 0)

@@ -31,7 +31,6 @@ def _explain(table: RankTable, column: int, statistic: Statistic) -> Explanation
     other = without_prior(statistic.covariates[column][0])
     fault = Fault(
         f"the posterior depends on {other} in the wrong way",
-        "a term that is missing or has the wrong sign, or a correlation that is left out",
         "dependence",
     )
     return Explanation(fault, f": the rank correlates with it at {statistic.effects[column]:.2f}")

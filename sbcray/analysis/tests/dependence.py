@@ -3,20 +3,23 @@
 Uniform ranks alone pass a fit that ignores its data: the prior is calibrated too.
 """
 
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 from scipy.special import betainc
 
 from sbcray.analysis.findings import Explanation, Fault
-from sbcray.analysis.table import RankTable, varies
-from sbcray.analysis.tests.bets import CentreBet, CovariateBet
+from sbcray.analysis.table import RankTable, first_varying, varies
+from sbcray.analysis.tests.bets import CentreBet, CovariateBet, PredictionBet
 from sbcray.analysis.tests.record import Statistic, Test
 from sbcray.ranking.diagnostics import normal_scores
 from sbcray.values import Array
 
 # With fewer ranks than this, ties among the cells can fake a perfect correlation.
 FEWEST = 10
+PREDICTION = "", "prediction"
+_LEARNED_SHARE = 0.5
 
 
 def scored(covariates: Array) -> Array:
@@ -31,21 +34,29 @@ def scored(covariates: Array) -> Array:
 
 def _shrinkage_statistic(table: RankTable, _: float) -> Statistic:
     """The correlation of each quantity's rank scores with its own fits' centres."""
-    centres = np.where(np.isnan(table.scores), np.nan, table.centres)
-    c = scored(centres) * varies(centres)
-    z, n = _centred(table.scores)
-    r, p = _test((z * c).sum(axis=0), np.square(z).sum(axis=0), np.square(c).sum(axis=0), n)
+    r, p = _paired(table.scores, table.centres, FEWEST)
     return Statistic(p, r)
+
+
+def rank_correlations(first: Array, second: Array) -> tuple[Array, Array]:
+    """Of each column with its like, and p-values. Neither may have many ties."""
+    return _paired(np.where(np.isnan(first), np.nan, scored(first)), second, fewest=5)
+
+
+def _paired(scores: Array, covariates: Array, fewest: int) -> tuple[Array, Array]:
+    covariates = np.where(np.isnan(scores), np.nan, covariates)
+    c = scored(covariates) * varies(covariates)
+    z, n = _centred(scores)
+    squares = np.square(z).sum(axis=0), np.square(c).sum(axis=0)
+    return _test((z * c).sum(axis=0), *squares, n, fewest=fewest)
 
 
 OVER_SHRUNK = Fault(
     "the posterior is shrunk more than the generator's prior implies",
-    "a prior stated twice or tighter than the generator's, or data that count for too little",
     "dependence",
 )
 UNDER_SHRUNK = Fault(
     "the posterior is shrunk less than the generator's prior implies",
-    "a prior that is missing or wider than the generator's, or data counted twice",
     "dependence",
 )
 
@@ -82,20 +93,46 @@ def strongest(
 
 
 def _data_statistic(table: RankTable, _: float) -> Statistic:
+    """The stronger of two: the trend with the prediction, and with the items' fixed summaries."""
     # The truth made the data, so its place under the prior alone does depend on them.
-    allowed = ~table.of_prior[:, None] & varies(table.covariates)
-    return strongest(table.scores, table.covariates, table.covariate_labels, allowed)
+    tested = np.isin(np.arange(len(table.covariate_labels)), first_varying(table.covariates))
+    allowed = ~table.of_prior[:, None] & tested
+    fixed = strongest(table.scores, table.covariates, table.covariate_labels, allowed)
+    r, p = _trends_with_prediction(table)
+    share = np.where(np.isnan(p), 0, _LEARNED_SHARE)
+    with np.errstate(all="ignore"):
+        p_fixed, p_learned = fixed.p_values / (1 - share), p / share
+    # A summary points more sharply, so it is named wherever it explains about as much.
+    learned = (p_learned < p_fixed) & (np.abs(fixed.effects) < 0.75 * r)
+    labels = fixed.covariates or [PREDICTION] * len(r)
+    return Statistic(
+        np.minimum(np.fmin(p_fixed, p_learned), 1),
+        np.where(learned, r, fixed.effects),
+        [PREDICTION if wins else label for wins, label in zip(learned, labels, strict=True)],
+    )
+
+
+def _trends_with_prediction(table: RankTable) -> tuple[Array, Array]:
+    """Correlations about 0, and one-sided p-values. Those are NaN where nothing was predicted.
+
+    Nothing is centred or scored, since a prediction may have been learned from earlier rows.
+    """
+    known = ~np.isnan(table.scores + table.predicted) & ~table.of_prior
+    z, c = np.where(known, table.scores, 0), np.where(known, table.predicted, 0)
+    squares, n = (np.square(z).sum(axis=0), np.square(c).sum(axis=0)), known.sum(axis=0)
+    r, p = _test((z * c).sum(axis=0), *squares, n, estimated=1)
+    return r, np.where(n >= FEWEST, np.where(r > 0, p / 2, 1), np.nan)
 
 
 def _explain_data(table: RankTable, column: int, statistic: Statistic) -> Explanation:
     assert statistic.covariates
-    item, covariate = statistic.covariates[column]
-    fault = Fault(
-        f'the fit ignores or misuses the data item "{item}"',
-        "a parameter or observations left out of the likelihood, or a prior unlike the generator's",
-        "dependence",
-    )
-    r = statistic.effects[column]
+    (item, covariate), r = statistic.covariates[column], statistic.effects[column]
+    if (item, covariate) == PREDICTION:
+        items = table.informants[table.variables[column]]
+        text = f"the posterior's error can be predicted from {the_items(items)}"
+        fault = Fault(text, "dependence", vague=True, items=items)
+        return Explanation(fault, f": rank and prediction correlate at {r:.2f}")
+    fault = Fault(f"the fit ignores or misuses {the_items([item])}", "dependence", items=(item,))
     return Explanation(fault, f": the rank correlates with its {in_words(covariate)} at {r:.2f}")
 
 
@@ -104,9 +141,14 @@ DATA = Test(
     share=0.2,
     statistic=_data_statistic,
     explain=_explain_data,
-    bets=(partial(CovariateBet, 0.2),),
+    bets=(partial(CovariateBet, 0.1), PredictionBet(0.1)),
     of_dependence=True,
 )
+
+
+def the_items(items: Sequence[str]) -> str:
+    names = " and ".join(f'"{item}"' for item in items)
+    return f"the data item{'s' * (len(items) > 1)} {names}"
 
 
 def in_words(covariate: str) -> str:
@@ -127,12 +169,19 @@ def _centred(scores: Array) -> tuple[Array, Array]:
     return np.nan_to_num(scores - np.nansum(scores, axis=0) / np.maximum(n, 1)), n
 
 
-def _test(cross: Array, z_squares: Array, c_squares: Array, n: Array) -> tuple[Array, Array]:
+def _test(
+    cross: Array,
+    z_squares: Array,
+    c_squares: Array,
+    n: Array,
+    estimated: int = 2,
+    fewest: int = FEWEST,
+) -> tuple[Array, Array]:
     """Student's test of a correlation. The scores are all but normal, which it needs.
 
     Using their observed variance keeps a posterior that is merely too narrow from showing here.
     """
-    testable = (n >= FEWEST) & (z_squares > 1e-9) & (c_squares > 1e-9)
+    testable = (n >= fewest) & (z_squares > 1e-9) & (c_squares > 1e-9)
     with np.errstate(all="ignore"):
         r = np.where(testable, np.clip(cross / np.sqrt(z_squares * c_squares), -1, 1), 0)
-    return r, np.where(testable, betainc(np.maximum(n - 2, 1) / 2, 0.5, 1 - r**2), 1)
+    return r, np.where(testable, betainc(np.maximum(n - estimated, 1) / 2, 0.5, 1 - r**2), 1)

@@ -17,11 +17,20 @@ class Statistic(NamedTuple):
     covariates: list[tuple[str, str]] | None = None
 
 
+class Ranks(NamedTuple):
+    """Some simulations of a `RankTable`, in the columns that are bet on."""
+
+    cells: Array
+    centres: Array
+    predicted: Array
+    covariates: Array
+
+
 class Bet(Protocol):
     """Wagers on the next ranks, none of which gains on average under a right model."""
 
-    def log_gains(self, cells: Array, centres: Array, covariates: Array) -> Array:
-        """For the next simulations of a `RankTable`, shaped ``(simulation, quantity, wager)``."""
+    def log_gains(self, ranks: Ranks) -> Array:
+        """For the next simulations, shaped ``(simulation, quantity, wager)``."""
 
     def stakes(self) -> Array:
         """What is put on each wager."""

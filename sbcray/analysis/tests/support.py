@@ -9,8 +9,6 @@ from sbcray.interfaces import LOG_DENSITY
 
 OUTSIDE_SUPPORT = Fault(
     "the truth is outside the model's support",
-    "a bound, ordering or simplex that the generator does not respect, or data that the model "
-    "holds impossible for that truth",
     "recovery",
 )
 

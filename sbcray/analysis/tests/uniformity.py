@@ -7,7 +7,7 @@ from scipy import fft
 from scipy.special import bdtrc, logsumexp
 
 from sbcray.analysis import bands
-from sbcray.analysis.findings import JOINT_CAUSES, Explanation, Fault
+from sbcray.analysis.findings import Explanation, Fault
 from sbcray.analysis.table import RankTable
 from sbcray.analysis.tests.bets import BOTH_WAYS, FixedBet, HistogramBet
 from sbcray.analysis.tests.record import Statistic, Test
@@ -61,18 +61,10 @@ def _score_statistic(test: str, table: RankTable, _: float) -> Statistic:
     return Statistic(p_values, signs)
 
 
-_BIAS = (
-    "a prior centred elsewhere than the generator's, an index or sign error, a missing term, "
-    "or a missing Jacobian"
-)
-TOO_HIGH = Fault("the posterior is too high", _BIAS, "rank_hist")
-TOO_LOW = Fault("the posterior is too low", _BIAS, "rank_hist")
-IMPLAUSIBLE = Fault(
-    "the model finds the truth less plausible than its own draws", JOINT_CAUSES, "rank_hist"
-)
-TOO_PLAUSIBLE = Fault(
-    "the model finds the truth more plausible than its own draws", JOINT_CAUSES, "rank_hist"
-)
+TOO_HIGH = Fault("the posterior is too high", "rank_hist")
+TOO_LOW = Fault("the posterior is too low", "rank_hist")
+IMPLAUSIBLE = Fault("the model finds the truth less plausible than its own draws", "rank_hist")
+TOO_PLAUSIBLE = Fault("the model finds the truth more plausible than its own draws", "rank_hist")
 
 
 def _explain_location(table: RankTable, column: int, statistic: Statistic) -> Explanation:
@@ -86,29 +78,26 @@ def _explain_plausibility(table: RankTable, column: int, statistic: Statistic) -
     return Explanation(TOO_PLAUSIBLE if statistic.effects[column] > 0 else IMPLAUSIBLE)
 
 
+SHIFTS = FixedBet(0.2, cell_probabilities(BOTH_WAYS * [0.1, 0.2, 0.4, 0.8, 1.6], 1))
 LOCATION = Test(
     "location",
     share=0.25,
     statistic=partial(_score_statistic, "location"),
     explain=_explain_location,
     explain_density=_explain_plausibility,
-    bets=(FixedBet(0.2, cell_probabilities(BOTH_WAYS * [0.1, 0.2, 0.4, 0.8, 1.6], 1)),),
+    bets=(SHIFTS,),
 )
 
 TOO_NARROW = Fault(
     "the posterior is too narrow",
-    "a prior or data counted twice, a prior tighter than the generator's, noise that the model "
-    "leaves out, or an approximate sampler",
     "coverage",
 )
 TOO_WIDE = Fault(
     "the posterior is too wide",
-    "a prior wider than the generator's, a variance given where an sd belongs, or a "
-    "down-weighted likelihood",
     "coverage",
 )
 OFF_CENTRE = Fault(
-    "the truth is too often far from the posterior's centre", _BIAS, "rank_hist", vague=True
+    "the truth is too often far from the posterior's centre", "rank_hist", vague=True
 )
 
 
@@ -135,7 +124,6 @@ SCALE = Test(
 
 BEYOND_THE_DRAWS = Fault(
     "the truth is too often beyond nearly all the draws",
-    "a mode that some fits miss, tails that are too light, or a bound that the generator lacks",
     "recovery",
 )
 _END_MASSES = np.c_[[0.03, 0.1, 0.3]]
@@ -162,7 +150,6 @@ EXTREMES = Test(
 
 WRONG_SHAPE = Fault(
     "the posterior has the wrong shape",
-    "a prior or likelihood of another family than the generator's, or an approximate sampler",
     "ecdf_diff",
     vague=True,
 )

@@ -1,0 +1,154 @@
+"""One diagnosis for each bug that the fits themselves can tell apart."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from sbcray.analysis.findings import Diagnosis, Finding
+from sbcray.analysis.health import MOST_LOST, Health
+from sbcray.analysis.table import Members, RankTable
+from sbcray.diagnosis import sampler
+from sbcray.diagnosis.patterns import Pattern, patterns
+from sbcray.errors import listed
+from sbcray.interfaces import LOG_DENSITY
+from sbcray.ranking.joint import PAIR
+from sbcray.screen.directions import without_prior
+from sbcray.values import Array
+
+
+@dataclass(frozen=True)
+class Case:
+    """What is known of one backend's fits.
+
+    Attributes:
+        findings: Worst first.
+        cleared: A screen came first, and found nothing wrong with the model.
+    """
+
+    table: RankTable
+    stats: pd.DataFrame
+    fits: pd.DataFrame
+    health: Health
+    findings: Sequence[Finding]
+    cleared: bool
+
+    def members(self, finding: Finding) -> Members | None:
+        return self.table.joint.members.get(finding.variable) if self.table.joint else None
+
+    def labels(self, finding: Finding) -> list[str]:
+        """A quantity's own, a pair's two, or an array's name."""
+        members = self.members(finding)
+        return list(dict.fromkeys(members[1:])) if members else [without_prior(finding.variable)]
+
+
+def diagnoses_of(case: Case) -> list[Diagnosis]:
+    """Fits cannot tell a second bug from the first one's effects, unless it has its own pattern."""
+    found = [_symptom(case, [f], "prior") for f in case.findings if f.test == "support"]
+    if not (found or case.table.screened):
+        found = list(_recognised(case))
+    if case.findings and not found:
+        found = [_symptom(case, case.findings)]
+    named = {label for diagnosis in found for label in diagnosis.variables}
+    rest = [label for finding in case.findings for label in case.labels(finding)]
+    rest = [label for label in dict.fromkeys(rest) if label not in {*named, LOG_DENSITY}]
+    rest = [label for label in rest if not _is_covered(label, named)]
+    if rest:
+        message = f"{found[0].message} Tests of {listed(rest)} fail too, perhaps for this reason."
+        found[0] = replace(found[0], message=message)
+    return found
+
+
+def _is_covered(label: str, named: set[str]) -> bool:
+    """An element by its array, or an array by an element."""
+    return label.partition("[")[0] in named or any(other.startswith(f"{label}[") for other in named)
+
+
+def _recognised(case: Case) -> Iterator[Diagnosis]:
+    # The estimates of chains that disagree would show patterns that mean nothing.
+    has_estimates = case.findings and not sampler.chains_apart(case.stats)
+    recognised = list(patterns(case.table, case.findings)) if has_estimates else []
+    yield from map(_of_pattern, recognised)
+    if not recognised and (diagnosis := _of_sampler(case) or _of_some_fits(case)):
+        yield diagnosis
+
+
+def _of_sampler(case: Case) -> Diagnosis | None:
+    """Where its own diagnostics speak against it."""
+    doubts = case.health.sampler_doubts(found=bool(case.findings))
+    if not doubts or case.health.with_nan:
+        return None
+    pattern = sampler.chains_apart(case.stats)
+    diverges = case.health.divergent > MOST_LOST * case.health.fits
+    if diverges and not pattern and (region := sampler.divergent_region(case.stats)):
+        message = f"The sampler diverges {region}, and may miss the posterior there."
+        pattern = Pattern([region.variable], message, "pairs")
+    if case.cleared:
+        labels = dict.fromkeys(label for f in case.findings for label in case.labels(f))
+        pattern = pattern or Pattern(list(labels), f"The sampler fails: {doubts[0]}", "pairs")
+        message = f"{pattern.message} The screen found nothing wrong with the model."
+        return _of_pattern(pattern._replace(message=message), "sampler")
+    # With no screen, findings about other quantities may well be the model's.
+    flagged = [f.variable for f in case.findings if f.name != LOG_DENSITY and not case.members(f)]
+    if pattern and (not flagged or flagged[0] in pattern.variables):
+        return _of_pattern(pattern, "sampler")
+    return None
+
+
+def _of_some_fits(case: Case) -> Diagnosis | None:
+    """Where the ranks alone show that the other fits are right."""
+    table = case.table
+    columns = {label: column for column, label in enumerate(table.variables)}
+    flagged = [columns[f.variable] for f in case.findings if f.variable in columns]
+    flagged = [column for column in dict.fromkeys(flagged) if table.names[column] != LOG_DENSITY]
+    if not flagged:
+        return None
+    located = sampler.failing_region(table, flagged[0])
+    if not located:
+        missed = sampler.missed_mode(table, flagged)
+        return _of_pattern(missed) if missed else None
+    region, inside = located
+    label = table.variables[flagged[0]]
+    message = f"The fits of {label} go wrong {region}. Elsewhere they look right."
+    pattern = Pattern(list(dict.fromkeys([label, region.variable])), message)
+    return _of_pattern(pattern, "sampler" if _warns_there(case, inside) else None)
+
+
+def _warns_there(case: Case, inside: Array) -> bool:
+    """Whether most fits there diverge or do not mix, and few elsewhere."""
+    troubled = set(case.stats["sim"][case.stats["unreliable"]])
+    if "divergences" in case.fits:
+        troubled |= set(case.fits["sim"][case.fits["divergences"] > 0])
+    warned = np.isin(case.table.sims, list(troubled))
+    return bool(warned[inside].mean() > max(0.5, 2 * warned[~inside].mean()))
+
+
+def _of_pattern(pattern: Pattern, part: str | None = None) -> Diagnosis:
+    plot = (pattern.plot, pattern.variables[0]) if pattern.variables else None
+    return Diagnosis(pattern.variables, part, None, None, "", pattern.message, plot=plot)
+
+
+def _symptom(case: Case, findings: Sequence[Finding], part: str | None = None) -> Diagnosis:
+    """The clearest finding, with no cause."""
+    single = {f.variable for f in findings if not case.members(f)}
+
+    def obscurity(finding: Finding) -> tuple[bool, bool, bool]:
+        members = case.members(finding)
+        # The log density says only that something is wrong, and one wrong member upsets a pair.
+        is_upset = bool(members and members.kind == PAIR and single & {*members[1:]})
+        return finding.name == LOG_DENSITY, is_upset, finding.fault.vague
+
+    clearest = min(findings, key=obscurity)
+    alike = [
+        f for f in findings if f.fault == clearest.fault and obscurity(f) == obscurity(clearest)
+    ]
+    labels = list(dict.fromkeys(label for finding in alike for label in case.labels(finding)))
+    arrays = {label for label in labels if "[" not in label}
+    labels = [label for label in labels if label in arrays or label.partition("[")[0] not in arrays]
+    own = case.labels(clearest)
+    message = f"For {' and '.join(own)}, {clearest.message}."
+    if others := [label for label in labels if label not in own]:
+        message += f" Likewise for {listed(others)}."
+    plot = clearest.fault.plot, clearest.variable
+    return Diagnosis(labels, part, None, None, "", message, plot=plot)

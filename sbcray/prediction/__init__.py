@@ -1,0 +1,1 @@
+"""What the data say of each quantity, learned from other simulations. It is a covariate."""
