@@ -116,12 +116,12 @@ def _of_some_fits(case: Case) -> Diagnosis | None:
 
 
 def _warns_there(case: Case, inside: Array) -> bool:
-    """Whether most fits there diverge or do not mix, and few elsewhere."""
+    """Whether many fits there diverge or do not mix, and few elsewhere."""
     troubled = set(case.stats["sim"][case.stats["unreliable"]])
     if "divergences" in case.fits:
         troubled |= set(case.fits["sim"][case.fits["divergences"] > 0])
     warned = np.isin(case.table.sims, list(troubled))
-    return bool(warned[inside].mean() > max(0.5, 2 * warned[~inside].mean()))
+    return bool(warned[inside].mean() > max(0.3, 4 * warned[~inside].mean()))
 
 
 def _of_pattern(pattern: Pattern, part: str | None = None) -> Diagnosis:
