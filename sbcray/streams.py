@@ -1,8 +1,11 @@
 """Keyed randomness: every stream comes from a seed, a simulation id and a purpose."""
 
 import hashlib
+import os
 import pkgutil
 import random
+import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
@@ -13,6 +16,7 @@ import numpy as np
 _GLOBAL_GENERATORS = {
     id(pkgutil.resolve_name(name)): name for name in ("numpy.random.mtrand:_rand", "random:_inst")
 }
+_turn = threading.RLock()
 
 
 class Purpose(IntEnum):
@@ -60,13 +64,27 @@ def global_generator_name(obj: object) -> str | None:
 
 @contextmanager
 def global_state_kept() -> Iterator[None]:
-    """Undo what `seeded_stream` does to the caller's global generators."""
-    numpy_state, python_state = np.random.get_state(), random.getstate()
-    try:
-        yield
-    finally:
-        np.random.set_state(numpy_state)
-        random.setstate(python_state)
+    """Undo what `seeded_stream` does to the caller's global generators.
+
+    Threads take turns here. They share those generators, the standard streams, and one Ray.
+    """
+    with _turn:
+        numpy_state, python_state = np.random.get_state(), random.getstate()
+        try:
+            yield
+        finally:
+            np.random.set_state(numpy_state)
+            random.setstate(python_state)
+
+
+def _free_turn() -> None:
+    """The thread whose turn it was does not exist in a forked process."""
+    global _turn
+    _turn = threading.RLock()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_free_turn)
 
 
 @lru_cache(maxsize=4096)

@@ -32,6 +32,7 @@ class Backlog:
         self._may_stop = may_stop
         self._waiting = sorted(sims)
         self._stored = stored
+        self._out: set[int] = set()
         self._suspects: set[int] = set()
         self._crashes: Counter[int] = Counter()
         self._lost_nodes: Counter[int] = Counter()
@@ -44,6 +45,14 @@ class Backlog:
 
     def __len__(self) -> int:
         return len(self._waiting)
+
+    @property
+    def left(self) -> int:
+        """Those that wait, and those that were taken and may yet come back."""
+        return len(self._waiting) + len(self._out)
+
+    def abandon(self) -> None:
+        self._waiting, self._out = [], set()
 
     def take(self, workers: int) -> list[Task]:
         each, seconds = self.seconds_per_fit or math.inf, 0.8 * batch_seconds(workers)
@@ -64,6 +73,7 @@ class Backlog:
             simulation = self._stored(sim)
             size += size_in_bytes(simulation.data) if simulation else 0
             tasks.append(Task(sim, simulation, self._failures.get(sim)))
+        self._out.update(task.sim for task in tasks)
         return tasks
 
     def running(self, seconds: float) -> None:
@@ -72,13 +82,15 @@ class Backlog:
 
     def done(self, tasks: list[Task], outcome: Outcome) -> None:
         count = len(outcome.batch.fits)
-        self._put_back(tasks[count:])
+        self._out.difference_update(task.sim for task in tasks[:count])
+        self.put_back(tasks[count:])
         if count:
             self._slowest = max(self._slowest, outcome.slowest)
             self._seconds, self._fits = self._seconds + outcome.seconds, self._fits + count
 
-    def _put_back(self, tasks: list[Task]) -> None:
+    def put_back(self, tasks: list[Task]) -> None:
         for task in tasks:
+            self._out.remove(task.sim)
             heapq.heappush(self._waiting, task.sim)
 
     def node_lost(self, tasks: list[Task]) -> None:
@@ -87,11 +99,11 @@ class Backlog:
         if any(self._lost_nodes[task.sim] > _MOST_LOST_NODES for task in tasks):
             self.blame(tasks, "crashed", "Every node that tried this fit was lost.")
         else:
-            self._put_back(tasks)
+            self.put_back(tasks)
 
     def blame(self, tasks: list[Task], status: str, reason: str) -> None:
         """One of these tasks crashed its worker or ran out of time."""
-        self._put_back(tasks)
+        self.put_back(tasks)
         self._suspects.update(task.sim for task in tasks)
         if len(tasks) == 1:
             sim = tasks[0].sim

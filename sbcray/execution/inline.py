@@ -1,19 +1,17 @@
 """Running a job in the calling process."""
 
-import os
 import time
-from collections.abc import Generator
+from collections.abc import Iterator
 
 from sbcray.execution.backlog import Backlog, batch_seconds
+from sbcray.execution.machine import allowed_cores
 from sbcray.execution.task import Job, Outcome
 
 _RAY_START_SECONDS = 3
 _PATIENCE_SECONDS = 2  # a run that may stop early often does so by then
 
 
-def run_inline(
-    job: Job, backlog: Backlog, while_small: bool = False
-) -> Generator[Outcome | None, None, None]:
+def run_inline(job: Job, backlog: Backlog, while_small: bool = False) -> Iterator[Outcome]:
     """If `while_small`, it leaves the rest of the backlog once workers would finish that sooner."""
     started = time.monotonic()
     job.setup()
@@ -24,7 +22,7 @@ def run_inline(
         backlog.done(tasks, outcome)
         yield outcome
         left = len(backlog) * (backlog.seconds_per_fit or 0)
-        saved = left * (1 - 1 / (os.cpu_count() or 1)) - _RAY_START_SECONDS - (ready - started)
+        saved = left * (1 - 1 / allowed_cores()) - _RAY_START_SECONDS - (ready - started)
         if (
             while_small
             and time.monotonic() - ready > _PATIENCE_SECONDS

@@ -39,11 +39,19 @@ class Progress:
         self._failed += failed
         self._bar.set_postfix_str(self._postfix(), refresh=False)
         self._bar.update(fits)
+
+    def tick(self, finished: bool) -> None:
+        """Time has passed, whether or not a fit has ended."""
+        if finished:
+            self.close()
+            return
+        self._bar.update(0)
         if time.monotonic() - self._printed > _LINE_SECONDS:
             self._print_line()
 
     def close(self) -> None:
         self._print_line()
+        self._plain = False
         self._bar.close()
 
     def _postfix(self) -> str:

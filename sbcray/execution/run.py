@@ -1,19 +1,22 @@
-"""Filling one set of fits up to n: schedule what is missing, and write what comes back."""
+"""Filling a stage's sets of fits up to n: schedule what is missing, and write what comes back."""
 
-from collections.abc import Generator, Mapping
-from contextlib import closing
-from dataclasses import dataclass
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from itertools import chain
 from numbers import Real
 
 import pyarrow.compute as pc
 
 from sbcray.errors import SBCError, whole_number
 from sbcray.execution.backlog import Backlog
+from sbcray.execution.filling import Filling
 from sbcray.execution.inline import run_inline
-from sbcray.execution.monitors import EarlyStop, FirstErrors
-from sbcray.execution.progress import Progress
+from sbcray.execution.on_ray import forks
+from sbcray.execution.signals import raise_if_interrupted
 from sbcray.execution.staleness import adding_versions
 from sbcray.execution.task import Job, Outcome
+from sbcray.store.batch import Batch
 from sbcray.store.reader import Reader
 from sbcray.store.writer import Writer
 
@@ -53,71 +56,61 @@ def fill(
     versions: Mapping[str, dict[str, str]],
 ) -> dict[str, int]:
     """Each job's total: n, or fewer after an early stop. `versions` are today's, by job name."""
-    totals = {}
-    for job in jobs:
-        with adding_versions(writer, job.fit_set, versions[job.name]):
-            totals[job.name] = _fill(job, n, writer, options, stop_alpha)
-    return totals
+    fillings: dict[str, Filling] = {}
+    written: set[int] = set()
+    stack = ExitStack()
 
+    def work() -> Iterator[tuple[Job, Backlog]]:
+        """Each job reads the store when its turn comes, to find the simulations of those before."""
+        for job in jobs:
+            writer.flush()
+            reader = Reader(writer.folder)
+            filling = Filling(job, n, reader, stop_alpha, options.retry_failed, options.progress)
+            fillings[job.name] = filling
+            stack.enter_context(closing(filling.progress))
+            if filling.backlog:
+                writer.replacing = any(f.replaces and f.backlog.left for f in fillings.values())
+                stack.enter_context(adding_versions(writer, job.fit_set, versions[job.name]))
+                yield job, filling.backlog
 
-def _fill(job: Job, n: int, writer: Writer, options: Options, stop_alpha: float | None) -> int:
-    """Fit what is missing of simulations 0..n-1. Returns n, or fewer after an early stop."""
-    reader = Reader(writer.folder)
-    fits, stats, covariates = reader.tables()
-    ours = (pc.field("set") == job.fit_set) & (pc.field("sim") < n)
-    fits = fits.filter(ours)
-    status = dict(zip(fits["sim"].to_pylist(), fits["status"].to_pylist(), strict=True))
-    failed = {sim for sim in status if status[sim] != "ok"}
-    retried = failed if options.retry_failed else set()
-    untried = [sim for sim in range(n) if sim not in status]
-    stored = set(pc.unique(covariates["sim"]).to_pylist())
-    backlog = Backlog(
-        [*untried, *retried],
-        lambda sim: reader.simulation(sim) if sim in stored else None,
-        may_stop=bool(stop_alpha),
-    )
-
-    early = EarlyStop(stop_alpha, covariates, job.provisional) if stop_alpha else None
-    if early:
-        done = fits.filter(pc.field("status") == "ok") if retried else fits
-        early.add(done, stats.filter(ours))
-    del fits, stats, covariates
-
-    if backlog and not (early and early.test.stop is not None):
-        writer.replacing = bool(retried)
-        # One finished fit in the store shows that the set-up works.
-        first_errors = FirstErrors(job.name, [] if len(failed) < len(status) else untried, n)
-        progress = Progress(
-            job.label, n - len(backlog), n, len(failed - retried), options.progress, job.unit
-        )
-        with closing(progress), closing(_outcomes(job, backlog, options)) as outcomes:
-            for outcome in outcomes:
-                if outcome is None:
-                    writer.add(None)
-                    progress.update(0, 0)
-                    continue
-                for batch in first_errors.released(outcome.batch):
-                    writer.add(batch)
-                    if early:
-                        early.add(batch.fits, batch.stats, batch.simulations)
-                        progress.show_evidence(early.test.log_evidence, early.test.alpha)
-                count = len(outcome.batch.fits)
-                progress.update(count, count - outcome.batch.fits["error"].null_count)
+    with stack, closing(_outcomes(work(), options)) as steps:
+        for outcomes in steps:
+            raise_if_interrupted()
+            for job, outcome in outcomes:
+                for batch in fillings[job.name].accepted(outcome):
+                    writer.add(_with_new_simulations(batch, written))
                 if outcome.error:
                     raise outcome.error
-                if early and early.test.stop is not None:
-                    break
+            writer.add(None)
+            for filling in fillings.values():
+                filling.progress.tick(finished=not filling.backlog.left)
         writer.flush()
-    return early.test.stop + 1 if early and early.test.stop is not None else n
+    return {name: filling.total for name, filling in fillings.items()}
+
+
+def _with_new_simulations(batch: Batch, written: set[int]) -> Batch:
+    """Jobs that overlap may each draw a simulation that neither found in the store."""
+    sims = batch.simulations["sim"]
+    drawn = set(pc.unique(sims).to_pylist())
+    repeated = drawn & written
+    written |= drawn
+    if not repeated:
+        return batch
+    return replace(batch, simulations=batch.simulations.filter(~pc.field("sim").isin(repeated)))
 
 
 def _outcomes(
-    job: Job, backlog: Backlog, options: Options
-) -> Generator[Outcome | None, None, None]:
+    work: Iterator[tuple[Job, Backlog]], options: Options
+) -> Generator[list[tuple[Job, Outcome]], None, None]:
+    """Outcomes as they come, and empty lists as time passes."""
     unspecified = options.workers is None and not (options.address or options.timeout)
-    if options.workers == 0 or (options.small_inline and unspecified and not job.backend.gpus):
-        yield from run_inline(job, backlog, while_small=options.workers is None)
-    if backlog:
-        from sbcray.execution.on_ray.pool import run_on_ray  # Ray takes a while to import
+    always_inline = options.workers == 0 or (unspecified and forks.inherited_ray())
+    for job, backlog in work:
+        if always_inline or (options.small_inline and unspecified and not job.backend.gpus):
+            for outcome in run_inline(job, backlog, while_small=not always_inline):
+                yield [(job, outcome)]
+        if backlog:
+            from sbcray.execution.on_ray.pool import run_on_ray  # Ray takes a while to import
 
-        yield from run_on_ray(job, backlog, options.workers, options.address, options.timeout)
+            rest = chain([(job, backlog)], work)
+            yield from run_on_ray(rest, options.workers, options.address, options.timeout)

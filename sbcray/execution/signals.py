@@ -1,31 +1,64 @@
-"""Ending a run in good order on SIGTERM."""
+"""Ending a run in good order on Ctrl-C or SIGTERM, even if a library catches the interrupt."""
 
 import signal
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
+from types import FrameType
+from typing import Any
+
+_received: set[int] = set()
 
 
 @contextmanager
 def terminating_cleanly() -> Iterator[None]:
-    """Let SIGTERM unwind the stack, as Ctrl-C does, unless the program handles it itself."""
-    ours = threading.current_thread() is threading.main_thread()
-    ours = ours and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
-    if ours:
-        signal.signal(signal.SIGTERM, _terminate)
-    try:
+    """Let SIGTERM unwind the stack as Ctrl-C does, and then exit as a shell would report it.
+
+    A signal that the program handles itself is left to it.
+    """
+    usual: dict[int, Any] = {
+        signal.SIGINT: signal.default_int_handler,
+        signal.SIGTERM: signal.SIG_DFL,
+    }
+    ours = [number for number, handler in usual.items() if signal.getsignal(number) is handler]
+    if not ours or threading.current_thread() is not threading.main_thread():
         yield
-    except Terminated:
-        sys.exit(128 + signal.SIGTERM)
+        return
+    try:
+        if signal.SIGINT in ours:
+            signal.signal(signal.SIGINT, _interrupt)
+        if signal.SIGTERM in ours:
+            signal.signal(signal.SIGTERM, partial(_terminate, signal.getsignal(signal.SIGINT)))
+        yield
+        raise_if_interrupted()
     finally:
-        if ours:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        for number in ours:
+            signal.signal(number, usual[number])
+        terminated = signal.SIGTERM in _received
+        _received.clear()
+        if terminated:  # whatever error a library has made of the interrupt
+            sys.exit(128 + signal.SIGTERM)
 
 
-class Terminated(KeyboardInterrupt):
-    """SIGTERM. Not a SystemExit, which inside a fit is that fit's own failure."""
+def raise_if_interrupted() -> None:
+    """A sampler may catch the interrupt, and return the draws that it has as if it had finished."""
+    if _received:
+        raise KeyboardInterrupt
 
 
-def _terminate(*_: object) -> None:
-    raise Terminated
+def _interrupt(number: int, frame: FrameType | None) -> None:
+    _received.add(number)
+    raise KeyboardInterrupt  # not SystemExit, which inside a fit is that fit's own failure
+
+
+def _terminate(on_ctrl_c_at_start: object, number: int, frame: FrameType | None) -> None:
+    if number in _received:  # a launcher passes on what the whole group got: let the commit finish
+        return
+    _received.add(number)
+    on_ctrl_c = signal.getsignal(signal.SIGINT)
+    if on_ctrl_c is on_ctrl_c_at_start or not callable(on_ctrl_c):
+        raise KeyboardInterrupt
+    # Native code that no exception can pass through, such as stanli's, has its own way to stop.
+    on_ctrl_c(signal.SIGINT, frame)

@@ -1,64 +1,116 @@
 """Choosing which Ray to use, and how many workers it has room for."""
 
+import ipaddress
 import logging
 import os
+import socket
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import ray
 
 from sbcray.errors import SBCError, headline
-from sbcray.execution.on_ray import local_ray
+from sbcray.execution.on_ray import forks, local_ray
+
+Resources = Mapping[str, float]
 
 
 @contextmanager
 def connected(address: str | None) -> Iterator[None]:
-    """Use the Ray at `address`, else the one in use, else the job's, else a private one.
+    """Use the Ray at `address`, else the user's, else the environment's, else a private one.
 
     Only the private one is ever stopped, and it lasts until the process ends.
     """
-    if address and local_ray.is_running():
-        local_ray.stop()
-    if ray.is_initialized():
-        if address not in (None, "auto") and address != (in_use := _address_in_use()):
-            raise SBCError(
-                f"This process already uses the Ray at {in_use}, not {address}. "
-                "Leave `address` out, or call ray.shutdown() first."
-            )
-        yield
-    elif starts_private(address):
-        local_ray.start()
+    if forks.inherited_ray():
+        raise SBCError(
+            "This process was forked from one that had used Ray, and Ray cannot work in it. Leave "
+            "out workers, address and timeout, so that the fits run in this process. Or make the "
+            'pool with multiprocessing.get_context("spawn").'
+        )
+    with local_ray.no_default_start(), _session(_chosen(address)):
+        forks.note_connection()
         try:
             yield
-        finally:
-            if threading.current_thread() is not threading.main_thread():
-                local_ray.stop()  # Ray's processes would die with this thread, unannounced
-    else:
-        try:
-            with local_ray.quiet_init():
-                ray.init(address or "auto", log_to_driver=False, logging_level=logging.ERROR)
         except Exception as error:
-            raise SBCError(f"No Ray cluster answered at {address}: {headline(error)}") from error
-        try:
-            yield
-        finally:
-            with local_ray.quiet_init():
-                ray.shutdown()  # only disconnects
+            if ray.is_initialized():
+                raise
+            raise SBCError(
+                "Ray was shut down during the run. Finished fits are kept; the same call resumes."
+            ) from error
 
 
 def starts_private(address: str | None) -> bool:
+    return _chosen(address) in (None, "local") and not ray.is_initialized()
+
+
+def _chosen(address: str | None) -> str | None:
+    if address or (ray.is_initialized() and not local_ray.is_running()):
+        return address
     in_job = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
-    return address in (None, "local") and not (in_job or ray.is_initialized())
+    return os.environ.get("RAY_ADDRESS") or ("auto" if in_job else None)
 
 
-def _address_in_use() -> str:
-    return str(ray.get_runtime_context().gcs_address)
+def _session(address: str | None) -> AbstractContextManager[None]:
+    if ray.is_initialized():
+        private = local_ray.is_running()
+        if address in (None, "local" if private else "auto") or _is_in_use(str(address)):
+            return nullcontext()
+        if not private:
+            raise SBCError(
+                f"This process already uses the Ray at {ray.get_runtime_context().gcs_address}, "
+                f"not {address}. Leave `address` out, or call ray.shutdown() first."
+            )
+        local_ray.stop()
+    return _private() if address in (None, "local") else _joined(str(address))
 
 
-def room_for(cpus: float, gpus: float) -> int:
-    """How many workers of that size fit on the live nodes."""
-    needs = {kind: need for kind, need in (("CPU", cpus), ("GPU", gpus)) if need}
-    nodes: list[dict[str, float]] = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    room = [min(has.get(kind, 0) / need for kind, need in needs.items()) for has in nodes]
-    return sum(int(workers + 1e-9) for workers in room)
+@contextmanager
+def _private() -> Iterator[None]:
+    local_ray.start()
+    try:
+        yield
+    finally:
+        if threading.current_thread() is not threading.main_thread():
+            local_ray.stop()  # Ray's processes would die with this thread, unannounced
+
+
+@contextmanager
+def _joined(address: str) -> Iterator[None]:
+    try:
+        with local_ray.quiet_init():
+            ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+    except Exception as error:
+        source = ", which RAY_ADDRESS names" if address == os.environ.get("RAY_ADDRESS") else ""
+        raise SBCError(
+            f"No Ray cluster answered at {address}{source}: {headline(error)}\n"
+            'To run on this machine alone, give address="local".'
+        ) from error
+    try:
+        yield
+    finally:
+        with local_ray.quiet_init():
+            ray.shutdown()  # only disconnects
+
+
+def _is_in_use(address: str) -> bool:
+    return _resolved(address) == _resolved(str(ray.get_runtime_context().gcs_address))
+
+
+def _resolved(address: str) -> str:
+    """One spelling of ``host:port``. As in Ray, loopback stands for this node."""
+    host, _, port = address.rpartition(":")
+    try:
+        number = ipaddress.ip_address(socket.gethostbyname(host))
+    except (OSError, ValueError):
+        return address
+    return f"{ray.util.get_node_ip_address() if number.is_loopback else number}:{port}"
+
+
+def room_for(needs: Resources) -> int:
+    """How many workers of that size fit on the live nodes, if nothing else runs there."""
+    return sum(room_in(node["Resources"], needs) for node in ray.nodes() if node["Alive"])
+
+
+def room_in(resources: Resources, needs: Resources) -> int:
+    return int(min(resources.get(kind, 0) / need for kind, need in needs.items()) + 1e-9)

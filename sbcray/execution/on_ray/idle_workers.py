@@ -1,4 +1,4 @@
-"""The private Ray's workers, kept between runs so that the next one starts at once."""
+"""The private Ray's workers, kept between jobs so that the next one starts at once."""
 
 from contextlib import suppress
 from typing import Any
@@ -12,19 +12,21 @@ _kept: list[tuple[object, Any]] = []
 
 
 def keep(actor: Any, kind: object) -> None:
-    """It will serve a run of an equal `kind`."""
+    """It will serve a job of an equal `kind`."""
     actor.rest.remote()
     _kept.append((_with_session(kind), actor))
 
 
-def take(kind: object) -> list[Any]:
-    """The workers of that kind that can serve another run. The others are ended."""
-    kept, kind, taken = [_kept.pop() for _ in range(len(_kept))], _with_session(kind), []
-    for actor in (actor for theirs, actor in kept if theirs == kind):
+def take(kind: object) -> Any:
+    """A worker of that kind that can serve another job. With none, the others end to make room."""
+    kind = _with_session(kind)
+    for entry in [entry for entry in _kept if entry[0] == kind]:
+        _kept.remove(entry)
         with suppress(RayError):  # it has ended itself, or was killed
-            if ray.get(actor.wake.remote(), timeout=_ANSWER_SECONDS):
-                taken.append(actor)
-    return taken  # Ray ends an actor whose last handle is dropped
+            if ray.get(entry[1].wake.remote(), timeout=_ANSWER_SECONDS):
+                return entry[1]
+    _kept.clear()  # Ray ends an actor whose last handle is dropped
+    return None
 
 
 def _with_session(kind: object) -> object:

@@ -8,6 +8,7 @@ is held by a test in `test_private_ray.py`. `pyproject.toml` caps Ray's version 
 import atexit
 import logging
 import os
+import secrets
 import shutil
 import signal
 import socket
@@ -19,12 +20,16 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import ray
 from ray import _raylet
-from ray._private import node, ray_constants, services, worker
+from ray._private import auto_init_hook, node, ray_constants, services, utils, worker
+
+from sbcray.execution.machine import allowed_cores
+from sbcray.execution.on_ray import forks
 
 _LOOPBACK = "127.0.0.1"
 _ENVIRONMENT = {
@@ -34,7 +39,7 @@ _ENVIRONMENT = {
     "RAY_enable_metrics_collection": "0",
 }
 _OBJECT_STORE_BYTES = 512 * 2**20
-_LONGEST_TEMP_PATH = 20  # Ray's socket paths below it must fit in 104 bytes
+_LONGEST_TEMP_PATH = 18  # Ray's socket paths below it must fit in 104 bytes
 _REGISTRATION_SECONDS = 10
 
 _folder: str | None = None
@@ -54,15 +59,12 @@ def folder() -> str:
 def start() -> None:
     global _folder, _node_id
     stop()
-    parent = tempfile.gettempdir()
-    _folder = tempfile.mkdtemp(
-        prefix="sbcray-", dir=parent if len(parent) <= _LONGEST_TEMP_PATH else "/tmp"
-    )
+    _folder = tempfile.mkdtemp(prefix="sbcray-", dir=_short_temp_folder())
     with (
         quiet_init(),
         warnings.catch_warnings(action="ignore"),  # JAX warns of any fork, even one that execs
         mock.patch.dict(os.environ, _ENVIRONMENT),
-        _token_authentication(),
+        _token_authentication(_folder),
         _occupied_port() as port,
         # Privacy: Ray read the variable for loopback when it was imported, perhaps by the user.
         mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
@@ -73,16 +75,29 @@ def start() -> None:
     ):
         ray.init(
             address="local",
+            num_cpus=_cores(),
             include_dashboard=False,
             dashboard_host=_LOOPBACK,
             dashboard_port=port,
             log_to_driver=False,
             logging_level=logging.CRITICAL,  # the occupied port is logged as an error
             object_store_memory=_OBJECT_STORE_BYTES,
-            _temp_dir=_folder,
+            _temp_dir=os.path.join(_folder, "ray"),  # which Ray opens to every user
         )
     logging.getLogger("ray").setLevel(logging.ERROR)
     _node_id = ray.get_runtime_context().get_node_id()
+
+
+def _short_temp_folder() -> str:
+    usual = tempfile.gettempdir()
+    has_socket_files = sys.platform != "win32"
+    return "/tmp" if has_socket_files and len(os.fsencode(usual)) > _LONGEST_TEMP_PATH else usual
+
+
+def _cores() -> int:
+    """Ray counts a container's quota, but not which cores this process may run on."""
+    quota = int(utils.get_num_cpus(override_docker_cpu_warning=True))
+    return max(1, min(quota, allowed_cores()))
 
 
 @contextmanager
@@ -100,22 +115,21 @@ def _occupied_port() -> Iterator[int]:
 
 
 @contextmanager
-def _token_authentication() -> Iterator[None]:
+def _token_authentication(folder: str) -> Iterator[None]:
     """Keep this machine's other users out, unless the user has chosen a mode.
 
-    Ray 2.58 asks for no token by default, and saves a new one where anyone can read it.
+    Only its owner can open `folder`. Ray would put a token in the home folder, and say so.
     """
-    token = os.path.expanduser("~/.ray/auth_token")
-    existed = os.path.exists(token)
+    token = Path(folder, "token")
+    token.write_text(secrets.token_hex(32))
+    defaults = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN_PATH": str(token)}
     try:
-        with mock.patch.dict(os.environ, RAY_AUTH_MODE=os.environ.get("RAY_AUTH_MODE", "token")):
+        with mock.patch.dict(os.environ, defaults | dict(os.environ)):
             _reread_environment()
             yield
     except BaseException:
         _reread_environment()
         raise
-    if not existed and os.path.exists(token):
-        os.chmod(token, 0o600)
 
     # Whoever shuts this Ray down, the user's own may come next, and must get the user's mode.
     head: Any = worker._global_node
@@ -145,6 +159,8 @@ def _once_registered(get_node: Callable[[str, str], object], address: str, node_
 @atexit.register
 def stop() -> None:
     global _folder
+    if forks.inherited_ray():  # it is the parent's to stop
+        return
     if is_running():
         with quiet_init():
             ray.shutdown(wait_for_processes=True)
@@ -154,13 +170,24 @@ def stop() -> None:
 
 
 @contextmanager
+def no_default_start() -> Iterator[None]:
+    """Privacy: a call that finds Ray shut down would start another, with Ray's own defaults."""
+    with mock.patch.object(auto_init_hook, "enable_auto_connect", False):
+        yield
+
+
+@contextmanager
 def quiet_init() -> Iterator[None]:
-    """Start or end a Ray session, and put back the SIGTERM handler that both replace."""
+    """Start or end a Ray session, and put back the SIGTERM handler that its native code resets."""
     handler = signal.getsignal(signal.SIGTERM)
     try:
-        # Privacy: under `uv run`, Ray would upload the working folder, with any secrets in it.
-        # It read the variable that prevents this when it was imported.
-        with mock.patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False):
+        with (
+            # Privacy: under `uv run`, Ray would upload the working folder, with any secrets in it.
+            # It read the variable that prevents this when it was imported.
+            mock.patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
+            # Ray's handler would exit with 15 during the start, and on Windows would stay for good.
+            mock.patch.object(utils, "set_sigterm_handler"),
+        ):
             yield
     finally:
         if handler is not None and threading.current_thread() is threading.main_thread():

@@ -1,11 +1,13 @@
-"""Running a job on Ray actors, through crashes, hangs and lost nodes."""
+"""Running jobs on one pool of Ray actors, through crashes, hangs and lost nodes."""
 
 import math
 import time
-from collections.abc import Generator
+from collections import Counter
+from collections.abc import Generator, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from itertools import chain, starmap
 from typing import Any
 
 import ray
@@ -13,22 +15,22 @@ from ray.exceptions import ActorUnavailableError, ObjectLostError, RayError, Ray
 
 from sbcray.errors import SBCError, logger
 from sbcray.execution.backlog import Backlog, batch_seconds
-from sbcray.execution.on_ray import cluster, idle_workers, local_ray
-from sbcray.execution.on_ray.worker import Surroundings, Worker
+from sbcray.execution.on_ray import cluster, local_ray
+from sbcray.execution.on_ray.assignment import Assignment
+from sbcray.execution.on_ray.memory import MemoryLimits
+from sbcray.execution.on_ray.sizing import Headcount, sizing_for
 from sbcray.execution.task import Job, Outcome, Task
-from sbcray.usercode import settings
-from sbcray.usercode.fingerprint import reach
-from sbcray.usercode.libraries import versions
-from sbcray.usercode.shipping import pack
 
 _TICK_SECONDS = 0.1
 _PATIENCE_SECONDS = 10
 _MOST_FAILED_STARTS = 3
-_Actor: Any = ray.remote(Worker)
+_DIED = "The worker's process died: a segfault, an exit, or no memory left."
+_TOO_LARGE = "The worker's process ran out of memory, with no other worker on its node."
 
 
 class _Stage(Enum):
     PENDING = auto()
+    PLACED = auto()  # where memory is short it stays so, which keeps Ray from placing another
     LOADING = auto()
     READY = auto()
 
@@ -37,11 +39,15 @@ class _Stage(Enum):
 class _Slot:
     """One actor, and the one call that it is working on."""
 
+    assignment: Assignment
     actor: Any
     call: Any
     stage: _Stage = _Stage.PENDING
     node: str | None = None
     tasks: list[Task] = field(default_factory=list)
+    alone: bool = False
+    """Whether its node was held to one worker when the call began."""
+
     last_start: float = math.inf
     """When the batch's last fit has started, at the latest."""
 
@@ -49,110 +55,142 @@ class _Slot:
 
 
 def run_on_ray(
-    job: Job, backlog: Backlog, workers: int | None, address: str | None, timeout: float | None
-) -> Generator[Outcome | None, None, None]:
-    """Yields outcomes as they come, and None as time passes. Closing it stops the workers."""
-    reached = reach(job)
-    payload = pack(job, reached.named)  # before Ray starts, as it may fail
-    head_start = job.head_start() if cluster.starts_private(address) else nullcontext()
+    work: Iterator[tuple[Job, Backlog]],
+    workers: int | None,
+    address: str | None,
+    timeout: float | None,
+) -> Generator[list[tuple[Job, Outcome]], None, None]:
+    """Yields outcomes as they come, and none as time passes. Closing it stops the workers.
+
+    A job starts once those before it have a worker for every fit that they have left.
+    """
+    assignments = starmap(Assignment, work)
+    first = next(assignments)
+    head_start = first.job.head_start() if cluster.starts_private(address) else nullcontext()
     with head_start, cluster.connected(address):
-        pool = _Pool(job, payload, reached.libraries, backlog, workers, timeout)
+        pool = _Pool(chain([first], assignments), workers, timeout)
         try:
-            while backlog or pool.busy:
-                yield from pool.step()
-                yield None
+            while pool.has_work():
+                yield pool.step()
         finally:
             pool.close()
 
 
 class _Pool:
     def __init__(
-        self,
-        job: Job,
-        payload: bytes,
-        reached: set[str],
-        backlog: Backlog,
-        workers: int | None,
-        timeout: float | None,
+        self, coming: Iterator[Assignment], workers: int | None, timeout: float | None
     ) -> None:
-        self._backlog, self._workers, self._timeout = backlog, workers, timeout
-        self._payload = ray.put(payload)
-        libraries = sorted({*job.generator.libraries, *job.backend.libraries, *reached})
-        self._versions = versions(["sbcray", *libraries])
-        self._settings = settings.current(libraries)
-        self._private = local_ray.is_running()
-        self._cpus, self._gpus = job.backend.cpus, job.backend.gpus
-        self._needs = f'The backend "{job.name}" needs {self._cpus:g} CPUs and {self._gpus:g} GPUs'
-        self._room = cluster.room_for(self._cpus, self._gpus)
-        if self._private and not self._room:
-            has = ray.cluster_resources()
-            raise SBCError(
-                f"{self._needs} for each worker, so none can be scheduled: this machine has "
-                f"{has.get('CPU', 0):g} and {has.get('GPU', 0):g}."
-            )
-        # On the user's own machine their count holds, and a resting worker must reserve nothing.
-        self._reserved = 0 if self._private else self._cpus
-        surroundings = Surroundings.here(local_ray.folder()) if self._private else None
-        self._arguments = max(1, int(self._cpus)), surroundings
-        # Libraries disturb each other: after PyMC, importing a part of NumPyro can break it.
-        self._kind = self._arguments, self._versions, settings.changed(libraries)
-        self._idle = idle_workers.take(self._kind) if self._private and not self._gpus else None
-        self._slots: list[_Slot] = []
+        self._coming, self._timeout = coming, timeout
+        private = local_ray.is_running()
+        self._sizing = sizing_for(workers, private)
+        self._memory = MemoryLimits(private)
+        self._crews: dict[Assignment, list[_Slot]] = {}
+        self._at_work: Counter[str | None] = Counter()  # by node: those that have loaded a job
         self._failed_starts = 0
-        self._counted = self._last_ready = time.monotonic()
+        self._last_placed = time.monotonic()
 
-    @property
-    def busy(self) -> bool:
-        return any(slot.tasks for slot in self._slots)
+    def has_work(self) -> bool:
+        """Lets finished jobs go, and takes on the next when it is due."""
+        for assignment in [one for one in self._crews if not one.backlog.left]:
+            self._dismiss(assignment)
+            self._memory.lift()
+        while not any(map(self._lacking, self._crews)):
+            due = next(self._coming, None)
+            if due is None:
+                break
+            self._crews[due] = []
+        return bool(self._crews)
 
-    def step(self) -> list[Outcome]:
-        self._grow()
-        calls = {slot.call: slot for slot in self._slots if slot.call is not None}
+    def step(self) -> list[tuple[Job, Outcome]]:
+        for assignment in self._crews:
+            self._resize(assignment)
+        self._warn_if_waiting()
+        calls = {slot.call: slot for slot in self._slots() if slot.call is not None}
         outcomes = []
         if calls and ray.wait(list(calls), timeout=_TICK_SECONDS)[0]:
             for call in ray.wait(list(calls), num_returns=len(calls), timeout=0)[0]:
-                outcomes += self._answered(calls[call])
-        oldest = min((slot.last_start for slot in self._slots if slot.tasks), default=math.inf)
-        self._backlog.running(time.monotonic() - oldest)
-        for slot in list(self._slots):
-            if time.monotonic() > slot.deadline:
+                slot = calls[call]
+                outcomes += [(slot.assignment.job, outcome) for outcome in self._answered(slot)]
+        now = time.monotonic()
+        for assignment, crew in self._crews.items():
+            oldest = min((slot.last_start for slot in crew if slot.tasks), default=math.inf)
+            assignment.backlog.running(now - oldest)
+        for slot in self._slots():
+            if now > slot.deadline:
                 self._lose(slot, "timeout", f"The fit was stopped after {self._timeout:g} seconds.")
-            elif slot.call is None and self._backlog:
-                self._send(slot)
+            elif slot.call is None:
+                self._employ(slot)
         return outcomes
 
     def close(self) -> None:
-        """End the workers, but keep those of the private Ray that are idle or about to be."""
-        resting = [s for s in self._slots if self._idle is not None and s.stage is _Stage.READY]
-        calls = [slot.call for slot in resting if slot.call is not None]
-        busy = ray.wait(calls, num_returns=len(calls), timeout=batch_seconds(1))[1] if calls else []
-        for slot in self._slots:
-            if slot in resting and slot.call not in busy:
-                idle_workers.keep(slot.actor, self._kind)
-            else:
-                ray.kill(slot.actor)
+        for assignment in list(self._crews):
+            self._dismiss(assignment)
 
-    def _grow(self) -> None:
-        now = time.monotonic()
-        placed = sum(slot.stage is not _Stage.PENDING for slot in self._slots)
-        if placed:
-            self._last_ready = now
-        elif now - self._last_ready > _PATIENCE_SECONDS:
-            logger.warning("%s for each worker, and none can be scheduled. Waiting.", self._needs)
-            self._last_ready = math.inf
-        if not self._private and now - self._counted > 1:
-            self._room, self._counted = cluster.room_for(self._cpus, self._gpus), now
-        work = len(self._backlog) + sum(bool(slot.tasks) for slot in self._slots)
-        wanted = self._workers or self._room
-        if not (self._workers or self._private):
-            # Actors with no room stay pending, which is how an autoscaler hears of demand. Ask
-            # for at most double, and for no worker that would have under a minute of work.
-            minutes = len(self._backlog) * (self._backlog.seconds_per_fit or 0) / 60
-            wanted = max(wanted, 1, min(2 * placed, int(minutes)))
-        while len(self._slots) < min(wanted, work):
-            options = _Actor.options(num_cpus=self._reserved, num_gpus=self._gpus)
-            actor = self._idle.pop() if self._idle else options.remote(*self._arguments)
-            self._slots.append(_Slot(actor, actor.where.remote()))
+    def _slots(self) -> list[_Slot]:
+        return list(chain.from_iterable(self._crews.values()))
+
+    def _lacking(self, assignment: Assignment) -> int:
+        """How many more workers would each find a fit."""
+        free = sum(not slot.tasks for slot in self._crews[assignment])
+        return max(0, len(assignment.backlog) - free)
+
+    def _resize(self, assignment: Assignment) -> None:
+        crew = self._crews[assignment]
+        pending = [slot for slot in crew if slot.stage is _Stage.PENDING]
+        others = {one: len(self._crews[one]) for one in self._crews if one is not assignment}
+        allowed = self._sizing(
+            assignment, Headcount(len(crew) - len(pending), len(pending), others)
+        )
+        for _ in range(min(allowed - len(crew), self._lacking(assignment))):
+            actor = assignment.new_actor()
+            crew.append(_Slot(assignment, actor, actor.where.remote()))
+        while pending and (len(crew) > allowed or not assignment.backlog):
+            self._remove(pending.pop())
+
+    def _warn_if_waiting(self) -> None:
+        if any(slot.stage is not _Stage.PENDING for slot in self._slots()):
+            self._last_placed = time.monotonic()
+        elif time.monotonic() - self._last_placed > _PATIENCE_SECONDS:
+            first = next(iter(self._crews))
+            logger.warning("%s, and none can be scheduled. Waiting.", first.needs_in_words)
+            self._last_placed = math.inf
+
+    def _employ(self, slot: _Slot) -> None:
+        """Give an idle worker its next call, or let it go."""
+        backlog, most = slot.assignment.backlog, self._memory.most_on(slot.node)
+        if self._is_spare(slot):
+            self._release(slot)
+        elif slot.stage is _Stage.PLACED:
+            if self._at_work[slot.node] < most:
+                slot.stage, slot.call = _Stage.LOADING, slot.assignment.load(slot.actor)
+                slot.alone = most == 1
+                self._at_work[slot.node] += 1
+        elif self._at_work[slot.node] > most:
+            self._remove(slot)
+        elif backlog:
+            slot.alone = most == 1
+            self._send(slot)
+
+    def _is_spare(self, slot: _Slot) -> bool:
+        """Unless another job waits, a worker stays for fits that a slow batch may hand back."""
+        backlog = slot.assignment.backlog
+        if backlog:
+            return False
+        is_wanted = any(assignment.backlog for assignment in self._crews)
+        return is_wanted or len(self._crews[slot.assignment]) > backlog.left
+
+    def _send(self, slot: _Slot) -> None:
+        workers = sum(map(len, self._crews.values()))
+        slot.tasks = slot.assignment.backlog.take(workers)
+        seconds = batch_seconds(workers)
+        slot.call = slot.actor.run.remote(slot.tasks, seconds)
+        slot.last_start = time.monotonic() + seconds
+        failure = slot.tasks[0].failure
+        if failure == ("crashed", _TOO_LARGE):
+            self._memory.lift()
+        if self._timeout:
+            # Recording a failure only simulates.
+            slot.deadline = slot.last_start + (max(self._timeout, 60) if failure else self._timeout)
 
     def _answered(self, slot: _Slot) -> list[Outcome]:
         try:
@@ -164,38 +202,30 @@ class _Pool:
             return []
         slot.call, slot.deadline = None, math.inf
         if slot.stage is _Stage.PENDING:
-            slot.stage, slot.node = _Stage.LOADING, answer[0]
-            slot.call = slot.actor.load.remote(self._payload, self._versions, self._settings)
+            slot.stage, slot.node = _Stage.PLACED, answer[0]
         elif slot.stage is _Stage.LOADING:
             if answer is not None:
                 raise answer
             slot.stage, self._failed_starts = _Stage.READY, 0
         else:
-            self._backlog.done(slot.tasks, answer)
+            slot.assignment.backlog.done(slot.tasks, answer)
             slot.tasks = []
             return [answer]
         return []
 
-    def _send(self, slot: _Slot) -> None:
-        slot.tasks = self._backlog.take(len(self._slots))
-        seconds = batch_seconds(len(self._slots))
-        slot.call = slot.actor.run.remote(slot.tasks, seconds)
-        slot.last_start = time.monotonic() + seconds
-        if self._timeout:
-            # Recording a failure only simulates.
-            limit = max(self._timeout, 60) if slot.tasks[0].failure else self._timeout
-            slot.deadline = slot.last_start + limit
-
     def _died(self, slot: _Slot, error: RayError) -> None:
+        backlog = slot.assignment.backlog
+        for_memory = self._memory.caused(error)
         if _node_was_lost(slot.node, error):
             self._remove(slot)
-            self._backlog.node_lost(slot.tasks)
+            backlog.node_lost(slot.tasks)
+        elif for_memory and not slot.alone and self._at_work.total():
+            self._remove(slot)
+            backlog.put_back(slot.tasks)
+            if slot.node:
+                self._memory.lower(slot.node, self._at_work[slot.node])
         elif slot.tasks:
-            memory = isinstance(error, ray.exceptions.OutOfMemoryError)
-            cause = (
-                "ran out of memory" if memory else "died: a segfault, an exit, or no memory left"
-            )
-            self._lose(slot, "crashed", f"The worker's process {cause}.")
+            self._lose(slot, "crashed", _TOO_LARGE if for_memory else _DIED)
         else:
             self._remove(slot)
             self._failed_starts += 1
@@ -209,11 +239,35 @@ class _Pool:
                 f"Simulation {slot.tasks[0].sim}: the generator crashes or hangs its worker. "
                 f"{reason}"
             )
-        self._backlog.blame(slot.tasks, status, reason)
+        slot.assignment.backlog.blame(slot.tasks, status, reason)
+
+    def _dismiss(self, assignment: Assignment) -> None:
+        """A batch that is about to end is waited for, since its worker may serve another job."""
+        crew = list(self._crews[assignment])
+        calls = [slot.call for slot in crew if slot.tasks and slot.call is not None]
+        busy = ray.wait(calls, num_returns=len(calls), timeout=batch_seconds(1))[1] if calls else []
+        for slot in crew:
+            if slot.call in busy:
+                self._remove(slot)
+            else:
+                self._release(slot)
+        del self._crews[assignment]
+
+    def _release(self, slot: _Slot) -> None:
+        if slot.stage is _Stage.READY:
+            self._forget(slot)
+            slot.assignment.release(slot.actor)
+        else:
+            self._remove(slot)
 
     def _remove(self, slot: _Slot) -> None:
+        self._forget(slot)
         ray.kill(slot.actor)
-        self._slots.remove(slot)
+
+    def _forget(self, slot: _Slot) -> None:
+        self._crews[slot.assignment].remove(slot)
+        if slot.stage in (_Stage.LOADING, _Stage.READY):
+            self._at_work[slot.node] -= 1
 
 
 def _node_was_lost(node: str | None, error: RayError) -> bool:

@@ -21,6 +21,9 @@ _REST_SECONDS = 300
 _THREAD_LIMITS = [
     f"{library}_NUM_THREADS" for library in ("OMP", "OPENBLAS", "MKL", "NUMBA", "RAYON")
 ]
+_GPU_VARIABLES = "CUDA_", "HIP_", "ROCR_"
+# Ray leaves every GPU in sight of a worker that reserves none, and JAX takes most of its memory.
+_NO_GPU = {f"{prefix}VISIBLE_DEVICES": "" for prefix in _GPU_VARIABLES} | {"JAX_PLATFORMS": "cpu"}
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,8 @@ class Surroundings:
     @classmethod
     def here(cls, scratch: str) -> "Surroundings":
         """`scratch` takes temporary files, which a killed worker cannot remove itself."""
-        environment = {k: v for k, v in os.environ.items() if not k.startswith(("RAY_", "CUDA_"))}
+        rays_own = "RAY_", *_GPU_VARIABLES
+        environment = {k: v for k, v in os.environ.items() if not k.startswith(rays_own)}
         return cls(os.getcwd(), list(sys.path), environment | {"TMPDIR": scratch})
 
     def adopt(self) -> None:
@@ -47,9 +51,11 @@ class Surroundings:
 class Worker:
     _job: "Job"
 
-    def __init__(self, threads: int, surroundings: Surroundings | None) -> None:
+    def __init__(self, threads: int, has_gpu: bool, surroundings: Surroundings | None) -> None:
         if surroundings:
             surroundings.adopt()
+        if not has_gpu:
+            os.environ.update(_NO_GPU)
         os.environ.update(dict.fromkeys(_THREAD_LIMITS, str(threads)))
         if threads == 1:
             os.environ.setdefault("XLA_FLAGS", "--xla_cpu_multi_thread_eigen=false")

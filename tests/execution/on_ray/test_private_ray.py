@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-import stat
 import sys
 from pathlib import Path
 
@@ -15,6 +14,9 @@ LAN = "198.51.100.2"  # this machine's own address, inside `tests/isolated`
 TWO_STUDIES = """
     import json, os, signal, subprocess, sys
     import psutil
+    os.dup2(1, 2)  # a line that Ray prints would spoil the JSON
+    if sys.argv[1] == "sbcray":
+        os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
     if sys.argv[1] == "ray first":  # Ray reads some of its settings once
         import ray
         ray._raylet.get_authentication_mode()
@@ -31,7 +33,7 @@ TWO_STUDIES = """
 
     seen, environment = {"nodes": []}, dict(os.environ)
     for seed in (1, 2):
-        sbcray.Study(normal, exact, seed=seed).run(20)
+        sbcray.Study(normal, exact, seed=seed).run(20, progress=False)
         import ray
         seen["nodes"].append(ray.get_runtime_context().get_node_id())
     seen["sigterm"] = signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
@@ -39,8 +41,11 @@ TWO_STUDIES = """
     seen["runtime_env"] = dict(ray.get_runtime_context().runtime_env)
     children = psutil.Process().children(recursive=True)
     seen["programs"] = [os.path.basename(part) for child in children for part in child.cmdline()]
+    seen["workers"] = len(ray._private.state.actors())
+    folder = sbcray.execution.on_ray.local_ray.folder()
+    seen["mode"] = oct(os.stat(folder).st_mode & 0o777)
     if sys.argv[1] == "ray first":
-        seen["owner"] = answers(RAY_AUTH_MODE="token")
+        seen["owner"] = answers(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN_PATH=f"{folder}/token")
         seen["stranger"] = answers(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN="another")
     print(json.dumps(seen))
 """
@@ -48,7 +53,7 @@ TWO_STUDIES = """
 
 @pytest.fixture
 def scripts(scripts):
-    """With a new home folder, where Ray has to make its token."""
+    """With a new home folder, where Ray has no token."""
     scripts.environment["HOME"] = str(scripts.folder)
     return scripts
 
@@ -72,20 +77,26 @@ def is_loopback(address):
 def test_it_starts_once_stays_on_loopback_and_shares_nothing(scripts, order):
     need((uv := Path(sys.executable).parent / "uv").exists(), "uv")
     script = scripts.write("script.py", TWO_STUDIES)
-    under_uv = [uv, "run", "--offline", "--no-project", "--python", sys.executable]
+    under_uv = [uv, "run", "--offline", "--no-cache", "--no-project", "--python", sys.executable]
+    if order == "sbcray":
+        scripts.environment["HOME"] = str(script / "home")  # which not even root can make
     output, used = traced(scripts, *under_uv, script, order)
     seen = json.loads(output)
     assert {"bind", "connect"} <= {call for call, _, _ in used}
     assert [use for use in used if not is_loopback(use[2]) or use[1] == "53"] == []
     assert len(set(seen["nodes"])) == 1
     assert seen["sigterm"]
-    assert not {"RAY_AUTH_MODE", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"} & set(seen["variables"])
+    ours = {"RAY_AUTH_MODE", "RAY_AUTH_TOKEN_PATH", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"}
+    assert not ours & set(seen["variables"])
     assert not seen["runtime_env"]
     assert "raylet" in seen["programs"]
     assert not {"dashboard.py", "monitor.py"} & set(seen["programs"])
-    assert stat.S_IMODE((scripts.folder / ".ray/auth_token").stat().st_mode) == 0o600
+    assert seen["mode"] == "0o700"
+    assert not (scripts.folder / ".ray").exists()
     if order == "ray first":
         assert (seen["owner"], seen["stranger"]) == (True, False)
+    else:
+        assert seen["workers"] == 1  # as one core is allowed
 
 
 def test_that_trace_would_catch_ray_choosing_the_lan(scripts):

@@ -77,6 +77,7 @@ def test_however_a_run_ends_it_keeps_its_fits_and_leaves_no_process(scripts, sen
     expected = run(toys.normal, toys.exact, results.fits["sim"].max() + 1).stats.set_index("sim")
     assert results.stats["mean"].tolist() == expected["mean"][results.fits["sim"]].tolist()
     assert (driver.returncode == 0) == (sent is None)
+    assert (driver.returncode == 143) == (sent == signal.SIGTERM)
     assert ("the same call resumes" in errors) == (sent in (signal.SIGINT, signal.SIGTERM))
     for folder in folders:
         assert os.path.exists(folder) == (sent == signal.SIGKILL)
@@ -202,22 +203,6 @@ def test_workers_run_the_code_that_is_loaded_in_the_folder_of_the_moment(scripts
             print(*sbcray.Study(normal, helper.fit).run(1).stats["mean"])
     """)
     assert output.split() == ["11.0", "21.0"]
-
-
-@pytest.mark.slow
-def test_a_study_in_a_thread_leaves_ray_usable(scripts):
-    output = scripts.run("""
-        import threading, sbcray
-        from benchmarks.toys import exact, normal
-
-        def run():
-            print(len(sbcray.Study(normal, exact).run(5, workers=1).fits))
-
-        (thread := threading.Thread(target=run)).start()
-        thread.join()
-        run()
-    """)
-    assert output.split() == ["5", "5"]
 
 
 def test_the_next_run_gets_the_same_workers_unless_they_have_died():

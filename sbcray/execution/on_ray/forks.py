@@ -1,0 +1,33 @@
+"""A forked process inherits its parent's connection to Ray, but not the threads that serve it.
+
+Ray can be neither used nor started there. This file does not import Ray, so that every study can
+load it before any fork.
+"""
+
+import atexit
+import os
+import sys
+
+_has_connected = False
+_inherited = False
+
+
+def note_connection() -> None:
+    global _has_connected
+    _has_connected = True
+
+
+def inherited_ray() -> bool:
+    return _inherited
+
+
+def _after_fork() -> None:
+    global _inherited
+    ray = sys.modules.get("ray")
+    if ray and hasattr(ray, "shutdown") and (_has_connected or ray.is_initialized()):
+        _inherited = True
+        atexit.unregister(ray.shutdown)  # which would end the parent's session
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_after_fork)
