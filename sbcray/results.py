@@ -15,6 +15,8 @@ from sbcray.ranking.derived import as_derived
 from sbcray.ranking.levels import Choice
 from sbcray.ranking.scalars import as_patterns
 from sbcray.ranking.stats import Thinning
+from sbcray.store.location import folder_at
+from sbcray.store.manifest import notice_lost_manifest
 from sbcray.store.reader import Reader
 from sbcray.views import arviz, comparison, display, estimates, filters, pooling, reranking, saving
 from sbcray.views.stored_fit import StoredFit
@@ -132,7 +134,7 @@ class Results:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write these results, as they are now, to a new store that `sbcray.load` reads."""
-        saving.save(self.view, Path(path).expanduser().absolute())
+        saving.save(self.view, folder_at(path))
 
     def report(self, path: str | os.PathLike[str]) -> None:
         """Write one HTML file, with the verdict, plots, fit health and settings, to share."""
@@ -149,7 +151,14 @@ class Results:
 
 def load(path: str | os.PathLike[str]) -> Results:
     """The fits of a store's latest run, read with no Ray and none of the user's code."""
-    return Results(View.of(Reader(Path(path).expanduser().absolute())))
+    reader = Reader(folder_at(path))
+    notice_lost_manifest(reader.folder)
+    if reader.manifest.saving:
+        raise SBCError(
+            f"The store at {reader.folder} holds only a part of some results, as `save` has not "
+            "finished. If it was stopped, save them again."
+        )
+    return Results(View.of(reader))
 
 
 def combine(*results: Results) -> Results:

@@ -3,14 +3,10 @@
 import copy
 import os
 import secrets
-import shutil
-import tempfile
-import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from numbers import Real
-from pathlib import Path
 from typing import Any
 
 from sbcray.analysis.verdict import ALPHA, Settings
@@ -36,7 +32,10 @@ from sbcray.results import Results
 from sbcray.screen.screen import PILOTS
 from sbcray.stages import Stages
 from sbcray.store.cache import Cache
+from sbcray.store.folder import Temporary
+from sbcray.store.location import folder_at
 from sbcray.store.manifest import Manifest, find_manifest
+from sbcray.store.mending import mend
 from sbcray.store.reader import Reader
 from sbcray.store.writer import writing
 from sbcray.streams import global_state_kept
@@ -54,8 +53,8 @@ class Study:
         generator: A `Generator`, or a function ``rng -> (truth, data)``.
         backend: A `Backend`, a function ``(data, rng) -> draws``, or a dict of named ones, all
             fitted to the same simulations.
-        store: The folder for the fits. Without one, a temporary folder lasts as long as the study
-            and its results.
+        store: The folder for the fits, or ``"s3://bucket/prefix"``. Without one, a temporary
+            folder lasts as long as the study and its results.
         seed: Decides every number. Without one, the store's is used, or one is drawn and stored.
         variables: Names or glob patterns to rank and keep. By default, everything in the truth.
         levels: The levels of a hierarchical model to rank: "population" always, and any of "sd",
@@ -90,12 +89,10 @@ class Study:
         self._use_store(store)
 
     def _use_store(self, store: str | os.PathLike[str] | None) -> None:
-        self._temporary = _TemporaryFolder() if store is None else None
-        self.store = (
-            self._temporary.path if self._temporary else Path(store or "").expanduser().absolute()
-        )
-        find_manifest(self.store)  # a wrong folder is best reported where it was named
-        self._cache = Cache(self.store)
+        self._folder = Temporary() if store is None else folder_at(store)
+        self.store = self._folder.location
+        find_manifest(self._folder)  # a wrong folder is best reported where it was named
+        self._cache = Cache(self._folder)
 
     def stored_in(self, store: str | os.PathLike[str]) -> "Study":
         """The same study with another store."""
@@ -108,7 +105,7 @@ class Study:
         """The one given, else the store's, else one drawn for this study."""
         if self._given_seed is not None:
             return self._given_seed
-        manifest = find_manifest(self.store)
+        manifest = find_manifest(self._folder)
         return manifest.seed if manifest and manifest.seed is not None else self._drawn_seed
 
     def simulations(self, n: int) -> list[Simulation]:
@@ -211,12 +208,14 @@ class Study:
             about = {"fingerprint": code, "settings": generator.describe()}
             started = _started(generator)
             first = staleness.first_simulation(started, seed)
-            if not find_manifest(self.store):
+            if not find_manifest(self._folder):
                 staleness.check_set_order(generator, seed)
             ranked = self._ranked(generator, backends, first)
             try:
-                with writing(self.store, Manifest(seed)) as writer:
-                    staleness.check_store(Reader(self.store), started, seed, code, n)
+                with writing(self._folder, Manifest(seed)) as writer:
+                    staleness.check_seed(writer, seed)
+                    mend(writer)
+                    staleness.check_simulations(Reader(self._folder), started, seed, code, n)
                     self._cache.save()
                     writer.manifest = replace(writer.manifest, seed=seed, generator=about)
                     yield Stages(
@@ -228,10 +227,10 @@ class Study:
                         first,
                         ranked,
                         writer,
-                        self._temporary,
+                        None,
                     )
             except KeyboardInterrupt:
-                place = "this study" if self._temporary else self.store
+                place = "this study" if isinstance(self._folder, Temporary) else self.store
                 logger.warning(
                     "Stopped. Finished fits are kept in %s; the same call resumes.", place
                 )
@@ -240,8 +239,8 @@ class Study:
     def _reserve(self, generator: Generator, n: int, seed: int) -> None:
         if generator.size is not None and n > generator.size:
             raise SBCError(f"The generator has {generator.size:,} simulations, but n is {n:,}.")
-        if generator.by_id and find_manifest(self.store):  # stored simulations will be replayed
-            n = max([n, *(sim + 1 for sim in Reader(self.store).sims())])
+        if generator.by_id and find_manifest(self._folder):  # stored simulations will be replayed
+            n = max([n, *(sim + 1 for sim in Reader(self._folder).sims())])
         generator.reserve(n, seed, self._cache)
 
     def _ranked(
@@ -278,9 +277,3 @@ def _started(generator: Generator) -> Generator:
     generator = copy.copy(generator)
     set_up(generator, "the generator")
     return generator
-
-
-class _TemporaryFolder:
-    def __init__(self) -> None:
-        self.path = Path(tempfile.mkdtemp(prefix="sbcray-store-"))
-        weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)

@@ -232,23 +232,28 @@ def check_worker(job: Job) -> None:
         )
 
 
-def check_store(
-    reader: Reader, generator: Generator, seed: int, generator_fingerprint: str, n: int
-) -> None:
-    """Refuse a store whose simulations this generator and seed would not give."""
-    manifest = reader.manifest
+def check_seed(writer: Writer, seed: int) -> None:
+    """Refuse a store that no generator could extend with this seed."""
+    manifest = writer.manifest
     if manifest.seed is None:
         raise SBCError(
-            f"The store at {reader.folder} holds saved results, which cannot be extended. "
+            f"The store at {writer.folder} holds saved results, which cannot be extended. "
             "Read it with sbcray.load, and choose another store for the study."
         )
-    if not manifest.files["simulations"]:
-        return
-    if manifest.seed != seed:
+    if manifest.files["simulations"] and manifest.seed != seed:
         raise SBCError(
-            f"The store at {reader.folder} was made with seed {manifest.seed}, not {seed}. "
+            f"The store at {writer.folder} was made with seed {manifest.seed}, not {seed}. "
             "Leave the seed out, or choose a new store."
         )
+
+
+def check_simulations(
+    reader: Reader, generator: Generator, seed: int, generator_fingerprint: str, n: int
+) -> None:
+    """Refuse a store whose simulations this generator would not give."""
+    manifest = reader.manifest
+    if not manifest.files["simulations"]:
+        return
     edited = generator_fingerprint != manifest.generator["fingerprint"]
     for sim in _to_replay(reader, n, edited):
         beyond = generator.size is not None and sim >= generator.size
@@ -270,7 +275,7 @@ def _to_replay(reader: Reader, n: int, edited: bool) -> Iterator[int]:
     if edited or not set(sims).issuperset(range(n)):
         yield from sims
         return
-    fit_seconds = pc.sum(reader.tables()[0]["seconds"]).as_py() or 0
+    fit_seconds = pc.sum(reader.fits()["seconds"]).as_py() or 0
     deadline = time.monotonic() + max(_LEAST_REPLAY_SECONDS, _REPLAY_SHARE * fit_seconds)
     # Both passes go in the store's order, so that each reads a file once.
     step = max(1, len(sims) // _LEAST_REPLAYED)

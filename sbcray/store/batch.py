@@ -1,4 +1,4 @@
-"""Simulations, fits and stats as the store's four tables, and back."""
+"""Simulations, fits and stats as the store's tables, and back."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from sbcray.errors import SBCError, quoted
 from sbcray.interfaces import LOG_DENSITY, Fit, Simulation
-from sbcray.store.arrays import ArrayRows, Roles
+from sbcray.store.arrays import ArrayRows, Roles, SharedArrays
 from sbcray.values import Array, Coords, Values
 
 _FLOAT = pa.float64()
@@ -41,6 +41,7 @@ COVARIATES = pa.schema(
 class Batch:
     """New rows for each of the store's tables."""
 
+    arrays: pa.Table
     simulations: pa.Table
     draws: pa.Table
     stats: pa.Table
@@ -67,13 +68,14 @@ class BatchBuilder:
 
     def __init__(self, fit_set: str) -> None:
         self._set = fit_set
-        self._simulations, self._draws = ArrayRows(), ArrayRows()
+        self._shared = SharedArrays()
+        self._simulations, self._draws = ArrayRows(self._shared), ArrayRows(self._shared)
         self._attempts: dict[int, int] = {}
         self._covariates: dict[int, dict[str, dict[str, float]]] = {}
 
     @property
     def size(self) -> int:
-        return self._simulations.size + self._draws.size
+        return self._shared.size + self._simulations.size + self._draws.size
 
     def add_simulation(
         self, sim: int, simulation: Simulation, covariates: dict[str, dict[str, float]]
@@ -101,7 +103,8 @@ class BatchBuilder:
         for column in _COVARIATE_NAMES:
             values = [row.get(column, np.nan) for row in by_row]
             simulations = simulations.append_column(column, pa.array(values, _FLOAT))
-        return Batch(simulations, *map(self._in_set, (self._draws.table(), stats, fits)))
+        in_set = map(self._in_set, (self._draws.table(), stats, fits))
+        return Batch(self._shared.table(), simulations, *in_set)
 
     def _in_set(self, table: pa.Table) -> pa.Table:
         return table.add_column(0, "set", pa.repeat(self._set, len(table)))

@@ -1,23 +1,19 @@
 """The manifest, whose replacement is the one step that changes what a store holds."""
 
 import json
-import os
 import re
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
-from sbcray.errors import SBCError, quoted
+from sbcray.errors import SBCError, logger, quoted
+from sbcray.store.files import Entry, checksum_of
+from sbcray.store.folder import LOCK, MANIFEST, UNFINISHED, Folder
 
 FORMAT = 2
-MANIFEST = "manifest.json"
-LOCK = "writer.lock"
-TABLES = ("simulations", "draws", "stats", "fits")
+SPARE = "manifest.spare.json"
+TABLES = ("arrays", "simulations", "draws", "stats", "fits")
 FILE_NAME = re.compile(r"[0-9a-f]{16}\.arrow")
-UNFINISHED = ".unfinished"
 
 
 @dataclass(frozen=True)
@@ -68,7 +64,8 @@ class Manifest:
         seed: None in a store of saved results, which cannot be extended.
         generator: Its fingerprint and settings.
         backends: The set of fits that each backend's name stands for now.
-        files: For each table, its files' names and sizes, oldest first.
+        files: For each table, its files by name, oldest first.
+        saving: Results are being saved here, and are not all in yet.
     """
 
     seed: int | None
@@ -82,78 +79,103 @@ class Manifest:
     screens: dict[str, Screening] = field(default_factory=dict)
     dropped: list[Dropped] = field(default_factory=list)
     thinning: list[int] | None = None
-    files: dict[str, dict[str, int]] = field(default_factory=lambda: {t: {} for t in TABLES})
+    saving: bool = False
+    files: dict[str, dict[str, Entry]] = field(default_factory=lambda: {t: {} for t in TABLES})
 
 
-def find_manifest(folder: Path) -> Manifest | None:
+def find_manifest(folder: Folder) -> Manifest | None:
     """The manifest, or None where a store could be made. Someone else's folder is an error."""
-    if not folder.exists():
-        return None
-    if not folder.is_dir():
-        raise SBCError(f"The store must be a folder, but {folder} is a file.")
     # Listed first: a writer makes the manifest before anything else.
-    others = sorted({p.name for p in folder.iterdir()} - {LOCK, MANIFEST + UNFINISHED, ".DS_Store"})
-    if MANIFEST in others:
-        return _parsed(folder / MANIFEST)
-    if others:
+    others = sorted(folder.sizes().keys() - {LOCK, MANIFEST + UNFINISHED, ".DS_Store"})
+    if not others:
+        return None
+    if MANIFEST not in others and SPARE not in others:
         raise SBCError(
             f"{folder} is not an sbcray store: it has no {MANIFEST}, and holds "
             f"{quoted(others, 5)}. Choose a new or empty folder."
         )
-    return None
+    faults = []
+    for name in (MANIFEST, SPARE):
+        try:
+            return _read(folder, name)
+        except _Unreadable as fault:
+            faults.append(str(fault))
+    raise SBCError(
+        f"{folder} is not an sbcray store, or is damaged: {', and '.join(faults)}. "
+        "Choose a new or empty folder, or restore the file."
+    )
 
 
-def read_manifest(folder: Path) -> Manifest:
+def read_manifest(folder: Folder) -> Manifest:
     if (manifest := find_manifest(folder)) is None:
         raise SBCError(f"There is no store at {folder}.")
     return manifest
 
 
-def _parsed(path: Path) -> Manifest:
+def notice_lost_manifest(folder: Folder) -> None:
+    """Say so if the spare stands in, as it may be one commit behind."""
     try:
-        fields = json.loads(path.read_bytes())
-        version = fields.pop("sbcray_format")
+        _read(folder, MANIFEST)
+    except _Unreadable as fault:
+        logger.warning("The store's file %s/%s. %s is read in its place.", folder, fault, SPARE)
+
+
+def write_manifest(folder: Folder, manifest: Manifest) -> None:
+    # No two commits may look alike to a bucket, which tells them apart by their content.
+    head = {"sbcray_format": FORMAT, "commit": secrets.token_hex(8)}
+    fields = json.loads(json.dumps(head | asdict(manifest), default=repr))  # as they will be read
+    content = json.dumps(fields | {"checksum": _checksum(fields)}, indent=1).encode()
+    folder.write(MANIFEST, content)
+    folder.write(SPARE, content)
+
+
+class _Unreadable(Exception):
+    """Its text starts with the file's name."""
+
+
+def _read(folder: Folder, name: str) -> Manifest:
+    if (content := folder.read(name)) is None:
+        raise _Unreadable(f"{name} is missing")
+    try:
+        fields = json.loads(content)
+        version = fields["sbcray_format"]
         if version <= FORMAT:
-            fields["sets"] = {key: FitSet(**value) for key, value in fields["sets"].items()}
-            screens = fields.get("screens", {})
-            fields["screens"] = {name: Screening(**value) for name, value in screens.items()}
-            fields["dropped"] = [Dropped(**value) for value in fields["dropped"]]
-            names = [name for table in TABLES for name in fields["files"][table]]
-            if not all(map(FILE_NAME.fullmatch, names)):
-                raise ValueError("it lists a file that sbcray did not name")
-            return Manifest(**fields)
+            return _parsed(fields)
     except (ValueError, LookupError, TypeError, AttributeError) as error:
-        raise SBCError(
-            f"{path.parent} is not an sbcray store, or is damaged: {path.name} cannot be read "
-            f"as a manifest ({error!r}). Choose a new or empty folder, or restore the file."
-        ) from None
+        raise _Unreadable(f"{name} is damaged ({error})") from None
     raise SBCError(
-        f"The store at {path.parent} has format version {version}, and this sbcray reads up to "
+        f"The store at {folder} has format version {version}, and this sbcray reads up to "
         f"{FORMAT}. Upgrade sbcray to open it."
     )
 
 
-def write_manifest(folder: Path, manifest: Manifest) -> None:
-    with atomic(folder / MANIFEST) as file:
-        fields = {"sbcray_format": FORMAT} | asdict(manifest)
-        file.write(json.dumps(fields, indent=1, default=repr).encode())
+def _parsed(fields: dict[str, Any]) -> Manifest:
+    if fields["sbcray_format"] == 1:
+        files = {
+            table: {name: Entry(size) for name, size in fields["files"][table].items()}
+            for table in TABLES[1:]
+        }
+        files["arrays"] = {}
+    elif fields.pop("checksum") == _checksum(fields):
+        del fields["commit"]
+        files = {table: _entries(fields["files"][table]) for table in TABLES}
+    else:
+        raise ValueError("its checksum has changed")
+    if not all(FILE_NAME.fullmatch(name) for names in files.values() for name in names):
+        raise ValueError("it lists a file that sbcray did not name")
+    del fields["sbcray_format"]
+    records: dict[str, Any] = {
+        "files": files,
+        "sets": {key: FitSet(**value) for key, value in fields["sets"].items()},
+        "screens": {name: Screening(**value) for name, value in fields.get("screens", {}).items()},
+        "dropped": [Dropped(**value) for value in fields["dropped"]],
+    }
+    return Manifest(**fields | records)
 
 
-@contextmanager
-def atomic(path: Path) -> Iterator[BinaryIO]:
-    """A file that appears under its name only when it is whole and on disk."""
-    unfinished = path.with_name(path.name + UNFINISHED)
-    try:
-        with unfinished.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        unfinished.replace(path)
-    finally:
-        unfinished.unlink(missing_ok=True)
-    if os.name == "posix":  # Windows cannot open a folder
-        folder = os.open(path.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+def _entries(files: dict[str, dict[str, Any]]) -> dict[str, Entry]:
+    return {name: Entry(**entry) for name, entry in files.items()}
+
+
+def _checksum(fields: dict[str, Any]) -> str:
+    return checksum_of(json.dumps(fields).encode())

@@ -3,53 +3,57 @@
 import secrets
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 
 import pyarrow as pa
-from filelock import FileLock, Timeout
 
-from sbcray.errors import SBCError
 from sbcray.store.batch import Batch
-from sbcray.store.manifest import (
-    FILE_NAME,
-    LOCK,
-    TABLES,
-    UNFINISHED,
-    Manifest,
-    atomic,
-    find_manifest,
-    write_manifest,
-)
-from sbcray.store.reader import joined, read_file
+from sbcray.store.files import Entry, encoded, entry_of, read_rows
+from sbcray.store.folder import UNFINISHED, Folder
+from sbcray.store.location import Location, folder_at
+from sbcray.store.manifest import FILE_NAME, TABLES, Manifest, find_manifest, write_manifest
+from sbcray.store.reader import joined
 
-FLUSH_SECONDS = 1.0
 SMALL_BYTES = 16 * 2**20
 MOST_SMALL_FILES = 16
 
 
 class Writer:
-    """Buffers batches, and commits them about every second.
+    """Buffers batches, and commits them every `folder.commit_seconds`.
 
     Attributes:
         manifest: What the next commit will record. Replace it to change the store's settings.
         replacing: Some of the coming fits take the place of failed ones.
+        digests: Those of arrays that need not be stored again.
     """
 
-    def __init__(self, folder: Path, manifest: Manifest) -> None:
+    def __init__(self, folder: Folder, manifest: Manifest) -> None:
         self.folder, self.manifest = folder, manifest
         self.replacing = False
+        self.digests: set[str] = set()
         self._pending: list[Batch] = []
         self._bytes = 0
         self._flushed = time.monotonic()
+        # Listed only now, so that a writer that has lost its claim removes no file of the next.
+        self._present = set().union(*folder.each(self._own_files, TABLES))
+
+    def _own_files(self, table: str) -> set[str]:
+        names = self.folder.sizes(table)
+        return {f"{table}/{n}" for n in names if FILE_NAME.fullmatch(n.removesuffix(UNFINISHED))}
 
     def add(self, batch: Batch | None) -> None:
         """Take a batch, or with None only check whether a commit is due."""
         if batch is not None:
+            digests = batch.arrays["digest"].to_pylist()
+            new = [row for row, digest in enumerate(digests) if digest not in self.digests]
+            if len(new) < len(digests):
+                batch = replace(batch, arrays=batch.arrays.take(pa.array(new, pa.int64())))
             self._pending.append(batch)
+            self.digests.update(digests)
             self._bytes += sum(getattr(batch, table).get_total_buffer_size() for table in TABLES)
-        if self._bytes > SMALL_BYTES or time.monotonic() - self._flushed > FLUSH_SECONDS:
+        waited = time.monotonic() - self._flushed
+        if self._bytes > SMALL_BYTES or waited > self.folder.commit_seconds:
             self.flush()
 
     def flush(self) -> None:
@@ -58,42 +62,39 @@ class Writer:
 
     def commit(self) -> None:
         """Write new files, then the manifest that lists them, then remove what it does not."""
-        with disk_errors(self.folder):
-            files = {table: self._written(table) for table in TABLES}
-            manifest = replace(self.manifest, files=files)
-            write_manifest(self.folder, manifest)
-            # One statement: an interrupt before it repeats the commit, and cannot double a fit.
-            self.manifest, self._pending, self._bytes = manifest, [], 0
-            self._flushed = time.monotonic()
-            self.sweep()
+        files = dict(zip(TABLES, self.folder.each(self._written, TABLES), strict=True))
+        manifest = replace(self.manifest, files=files)
+        write_manifest(self.folder, manifest)
+        # One statement: an interrupt before it repeats the commit, and cannot double a fit.
+        self.manifest, self._pending, self._bytes = manifest, [], 0
+        listed = {f"{table}/{name}" for table in TABLES for name in files[table]}
+        self.folder.each(self.folder.remove, self._present - listed)
+        self._present, self._flushed = listed, time.monotonic()
 
-    def sweep(self) -> None:
-        """Remove files that a merge replaced, or that a killed run never committed."""
-        for table in TABLES:
-            for path in (self.folder / table).iterdir():
-                ours = FILE_NAME.fullmatch(path.name.removesuffix(UNFINISHED))
-                if ours and path.name not in self.manifest.files[table]:
-                    # Windows keeps a file that a reader has open, until a later sweep.
-                    with suppress(PermissionError):
-                        path.unlink()
+    def new_file(self, table: str, rows: pa.Table) -> dict[str, Entry]:
+        """Write a file, which counts once the manifest lists it."""
+        name, parts = f"{secrets.token_hex(8)}.arrow", encoded(rows)
+        self._present.add(f"{table}/{name}")
+        self.folder.write(f"{table}/{name}", *parts)
+        return {name: entry_of(rows, *parts)}
 
-    def _written(self, table: str) -> dict[str, int]:
+    def _written(self, table: str) -> dict[str, Entry]:
         files = self.manifest.files[table]
         new = [rows for batch in self._pending if len(rows := getattr(batch, table))]
         if not new:
             return files
         replacing = self.replacing and table == "fits"
-        merged = {name: size for name, size in files.items() if size < SMALL_BYTES or replacing}
-        if not (
-            replacing or len(merged) >= MOST_SMALL_FILES or sum(merged.values()) >= SMALL_BYTES
-        ):
-            merged = {}
-        rows = joined([*(read_file(self.folder / table / n, s) for n, s in merged.items()), *new])
-        path = self.folder / table / f"{secrets.token_hex(8)}.arrow"
-        with atomic(path) as file, pa.ipc.new_file(file, rows.schema) as sink:
-            sink.write_table((_latest(rows) if replacing else rows).combine_chunks())
-        kept = {name: size for name, size in files.items() if name not in merged}
-        return kept | {path.name: path.stat().st_size}
+        merged = list(files) if replacing else _due_for_merging(files)
+        old = [read_rows(self.folder, f"{table}/{name}", files[name]) for name in merged]
+        rows = joined([*old, *new])
+        kept = {name: entry for name, entry in files.items() if name not in merged}
+        return kept | self.new_file(table, _latest(rows) if replacing else rows)
+
+
+def _due_for_merging(files: dict[str, Entry]) -> list[str]:
+    small = {name: entry.size for name, entry in files.items() if entry.size < SMALL_BYTES}
+    is_due = len(small) >= MOST_SMALL_FILES or sum(small.values()) >= SMALL_BYTES
+    return list(small) if is_due else []
 
 
 def _latest(fits: pa.Table) -> pa.Table:
@@ -102,43 +103,20 @@ def _latest(fits: pa.Table) -> pa.Table:
 
 
 @contextmanager
-def writing(folder: Path, new: Manifest) -> Iterator[Writer]:
+def writing(store: Folder | Location, new: Manifest) -> Iterator[Writer]:
     """The store's one writer. `new` is its manifest if it has none yet.
 
     What was added is committed on the way out, after an error or an interrupt too.
     """
-    find_manifest(folder)  # before the lock leaves a file in someone else's folder
-    lock = FileLock(folder / LOCK, timeout=0)
-    with disk_errors(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        try:
-            lock.acquire()
-        except Timeout:
-            raise SBCError(
-                f"Another run is writing to the store at {folder}. Wait for it, or choose "
-                "another store; sbcray.load can read this one meanwhile."
-            ) from None
-    try:
-        with disk_errors(folder):
-            if (manifest := find_manifest(folder)) is None:
-                write_manifest(folder, manifest := new)
-            for table in TABLES:
-                (folder / table).mkdir(exist_ok=True)
+    folder = folder_at(store)
+    find_manifest(folder)  # before the claim leaves a file in someone else's folder
+    with folder.claimed():
+        if (manifest := find_manifest(folder)) is None:
+            write_manifest(folder, manifest := new)
+        for table in TABLES:
+            folder.make(table)
         writer = Writer(folder, manifest)
         try:
             yield writer
         finally:
             writer.flush()
-    finally:
-        lock.release()
-
-
-@contextmanager
-def disk_errors(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise SBCError(
-            f"The store at {folder} cannot be written: {error.strerror or error}. What it held "
-            "is intact, and the same call will carry on once that is mended."
-        ) from error

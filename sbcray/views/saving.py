@@ -1,8 +1,6 @@
 """Writing a view as a store of its own."""
 
-import tempfile
-from dataclasses import asdict, astuple
-from pathlib import Path
+from dataclasses import asdict, astuple, replace
 
 import pandas as pd
 import pyarrow as pa
@@ -10,14 +8,13 @@ import pyarrow as pa
 from sbcray.errors import SBCError
 from sbcray.ranking.covariates import covariates_of
 from sbcray.store.batch import FITS, STATS, BatchBuilder, fits_table, stats_table
-from sbcray.store.manifest import Manifest, find_manifest
+from sbcray.store.folder import Folder
+from sbcray.store.manifest import Manifest
 from sbcray.store.writer import SMALL_BYTES, Writer, writing
 from sbcray.views.view import HIDDEN, View
 
 
-def save(view: View, folder: Path) -> None:
-    if find_manifest(folder):
-        raise SBCError(f"There is already a store at {folder}. Choose a new or empty folder.")
+def save(view: View, folder: Folder) -> None:
     keys = {name: f"saved-{index}" for index, name in enumerate(view.sets)}
     manifest = Manifest(
         seed=None,
@@ -28,17 +25,17 @@ def save(view: View, folder: Path) -> None:
         screens=view.screens,
         dropped=list(view.dropped),
         thinning=list(astuple(view.thinning)) if view.thinning else None,
+        saving=True,  # so that half of the results never passes for all of them
     )
-    # Built aside and moved, so that half of the results never passes for all of them.
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".sbcray-") as aside:
-        with writing(Path(aside) / "store", manifest) as writer:
-            written: set[int] = set()
-            for name, key in keys.items():
-                _write_backend(view, name, key, writer, written)
-        if folder.exists():  # and empty: Windows renames nothing onto a folder
-            folder.rmdir()
-        writer.folder.replace(folder)
+    with writing(folder, manifest) as writer:
+        if not writer.manifest.saving:
+            raise SBCError(f"There is already a store at {folder}. Choose a new or empty folder.")
+        writer.manifest = manifest  # in place of an earlier attempt's
+        written: set[int] = set()
+        for name, key in keys.items():
+            _write_backend(view, name, key, writer, written)
+        writer.manifest = replace(writer.manifest, saving=False)
+        writer.commit()
 
 
 def _write_backend(view: View, name: str, key: str, writer: Writer, written: set[int]) -> None:

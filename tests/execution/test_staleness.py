@@ -12,6 +12,7 @@ from benchmarks import toys
 from sbcray.backends import Stan
 from sbcray.execution import staleness
 from sbcray.generators import Posterior
+from sbcray.store.folder import Disk
 from sbcray.store.manifest import read_manifest
 from sbcray.streams import sim_of
 from sbcray.usercode import libraries
@@ -218,7 +219,7 @@ def test_backends_that_look_alike_keep_their_own_fits_in_any_order(tmp_path):
         stats = run(toys.normal, {k: backends[k] for k in names}, 2, store=tmp_path).stats
         means = stats.groupby("backend", observed=True)["mean"].mean().to_dict()
         assert means == {name: backends[name].shift for name in names}
-    assert len(read_manifest(tmp_path).sets) == 2
+    assert len(read_manifest(Disk(tmp_path)).sets) == 2
 
 
 def test_what_a_subclass_adds_to_a_built_in_backend_counts(tmp_path):
@@ -250,7 +251,7 @@ def test_another_ranking_refits_and_is_not_pooled(tmp_path, monkeypatch, caplog)
     monkeypatch.setattr(staleness, "RANKING_VERSION", staleness.RANKING_VERSION + 1)
     run(toys.normal, toys.exact, 3, store=tmp_path)
     assert "ranked by another version of sbcray" in caplog.text
-    assert len(read_manifest(tmp_path).sets) == 2
+    assert len(read_manifest(Disk(tmp_path)).sets) == 2
     with pytest.raises(sbcray.SBCError, match="versions that ran it differ"):
         sbcray.combine(before, run(toys.normal, toys.exact, 3, seed=2))
 
@@ -259,7 +260,7 @@ def test_the_manifest_keeps_the_versions_that_made_the_fits(tmp_path, monkeypatc
     def recorded(version, n):
         monkeypatch.setattr(staleness, "versions", lambda names: dict.fromkeys(names, version))
         run(toys.normal, toys.exact, n, store=tmp_path)
-        [made] = read_manifest(tmp_path).sets.values()
+        [made] = read_manifest(Disk(tmp_path)).sets.values()
         return made.versions["sbcray"]
 
     assert recorded("1", 2) == recorded("2", 2) == "1"
@@ -295,7 +296,7 @@ def test_an_upgrade_refits_and_no_library_is_imported_to_learn_its_version(scrip
         install(scripts, "py_sampler", "sampler", version, f"VALUE = {version}")
         outputs += scripts.run(program).split()
     assert outputs == ["1.0", "True", "1.0", "False", "2.0", "True"]
-    sets = read_manifest(scripts.folder / "store").sets.values()
+    sets = read_manifest(Disk(scripts.folder / "store")).sets.values()
     assert [made.versions["py_sampler"] for made in sets] == ["1", "2"]
 
 

@@ -1,16 +1,12 @@
 import json
-import os
-import random
 import shutil
-import signal
-import subprocess
 import sys
-import time
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+import xxhash
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
@@ -21,18 +17,38 @@ from sbcray import SBCError
 from sbcray.generators import Datasets
 from sbcray.store import writer
 from sbcray.store.manifest import Manifest
+from sbcray.views import saving
 from tests.conftest import ROOT, isolated, run
+from tests.store.kills import survives_kills
 
 names = st.text(min_size=1, max_size=8)
 shapes = hnp.array_shapes(min_dims=0, min_side=0, max_side=3)
-numbers = st.sampled_from(["?", "i1", "i4", "i8", "u1", "u8", "f2", "f4", "f8", ">f8", ">i2"]).map(
-    np.dtype
-)
+numbers = st.sampled_from(
+    ["?", "i1", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", ">f8", ">f4", ">i2"]
+).map(np.dtype)
 anything = numbers | st.sampled_from(["U4", "M8[s]", "m8[ns]"]).map(np.dtype)
 
 
+def manifest_of(store):
+    return json.loads((store / "manifest.json").read_text())
+
+
+def as_format_1(store):
+    manifest = manifest_of(store) | {"sbcray_format": 1}
+    for key in ("alpha", "share", "screens", "saving", "commit", "checksum"):
+        del manifest[key]
+    for made in manifest["sets"].values():
+        del made["screened"]
+    assert not manifest["files"].pop("arrays")
+    for files in manifest["files"].values():
+        files |= {name: entry["size"] for name, entry in files.items()}
+    (store / "manifest.json").write_text(json.dumps(manifest))
+    (store / "manifest.spare.json").unlink()
+    return manifest
+
+
 @given(
-    data=st.dictionaries(names, hnp.arrays(anything, shapes), max_size=4),
+    data=st.dictionaries(names, hnp.arrays(anything, shapes | st.just((3, 100))), max_size=4),
     name=names,
     draws=hnp.arrays(numbers, shapes.map(lambda shape: (2, 3, *shape))),
 )
@@ -65,7 +81,7 @@ def test_pandas_columns_and_python_scalars_arrive_as_plain_values():
 
 def test_the_documented_recipe_reads_a_store_with_pyarrow_alone(tmp_path):
     results = run(toys.bivariate, toys.right_marginals, 5, store=tmp_path)
-    manifest = json.loads((tmp_path / "manifest.json").read_text())
+    manifest = manifest_of(tmp_path)
 
     def table(name):
         files = [
@@ -122,27 +138,35 @@ def test_a_second_writer_is_refused_and_a_reader_is_not(tmp_path):
         assert len(sbcray.load(tmp_path).fits) == 3
 
 
-@pytest.mark.parametrize("table", ["fits", "stats", "draws", "simulations"])
-def test_a_truncated_or_missing_file_is_named(tmp_path, table):
-    run(toys.normal, toys.exact, 3, store=tmp_path)
-    [file] = (tmp_path / table).iterdir()
-    file.write_bytes(file.read_bytes()[:-20])
-    with pytest.raises(SBCError, match=f"{file} is damaged"):
-        sbcray.load(tmp_path)
-    file.unlink()
-    with pytest.raises(SBCError, match=f"{file} is missing"):
-        run(toys.normal, toys.exact, 5, store=tmp_path)
-
-
-def test_a_study_extends_a_store_of_format_1(tmp_path):
+def test_a_study_extends_the_fits_of_format_1(tmp_path):
     before = run(toys.normal, toys.exact, 5, store=tmp_path)
-    manifest = json.loads((tmp_path / "manifest.json").read_text())
-    for key in ("alpha", "share", "screens"):
-        del manifest[key]
-    for made in manifest["sets"].values():
-        del made["screened"]
-    (tmp_path / "manifest.json").write_text(json.dumps(manifest | {"sbcray_format": 1}))
+    as_format_1(tmp_path)
     assert run(toys.normal, toys.exact, 8, store=tmp_path).fits[:5].equals(before.fits)
+
+
+def test_a_study_adds_to_the_store_of_format_1_and_gives_its_files_checksums(tmp_path, monkeypatch):
+    def simulation(i):
+        truth = {"mu": i + 0.5, "z": [1.5, -1.5]}
+        new = {"mask": np.arange(300) < i, "small": np.int8([i])} if i > 2 else {}
+        return truth, {"N": i, "y": [0.25, i], "who": ["ann", "bo"]} | new
+
+    def narrow(data, rng):
+        return {"mu": np.arange(8, dtype="f4"), "z": np.zeros((8, 2))}
+
+    store = shutil.copytree(ROOT / "tests/stores/format-1", tmp_path / "store")
+    old = sbcray.load(store)
+    monkeypatch.setattr(writer, "MOST_SMALL_FILES", 2)  # so that old rows and new share files
+    for n in (4, 5):
+        new = run(Datasets([simulation(i) for i in range(5)]), narrow, n, store=store)
+    assert new.select("mu").stats["rank"].tolist() == [1, 2, 3, 4, 5]
+    assert new.fit(1).data["who"].tolist() == ["ann", "bo"]
+    assert new.fit(4).data["mask"].sum() == 4
+    assert old.fit(2, "chains").draws["mu"].tolist() == [list(range(8))] * 2
+    for table, files in manifest_of(store)["files"].items():
+        for name, entry in files.items():
+            assert entry["checksum"] == xxhash.xxh3_64_hexdigest(
+                (store / table / name).read_bytes()
+            )
 
 
 def test_a_newer_format_is_refused_with_the_reason(tmp_path):
@@ -153,7 +177,7 @@ def test_a_newer_format_is_refused_with_the_reason(tmp_path):
 
 def test_a_manifest_cannot_point_outside_its_store(tmp_path):
     run(toys.normal, toys.exact, 1, store=tmp_path)
-    manifest = json.loads((tmp_path / "manifest.json").read_text())
+    manifest = as_format_1(tmp_path)
     manifest["files"]["fits"]["../../notes.txt"] = 1
     (tmp_path / "manifest.json").write_text(json.dumps(manifest))
     with pytest.raises(SBCError, match="did not name"):
@@ -212,50 +236,75 @@ def test_a_store_of_the_first_format_opens_whole():
     assert independent.derive(again=lambda mu: 2 * mu).stats["rank"].tolist() == [1, 1, 3, 3]
 
 
-KILLED = """
-    import os, sys, time
-    import sbcray
-    from benchmarks.toys import exact, normal
-    from sbcray.store import writer
-
-    # So that most of the time goes on commits and merges.
-    writer.FLUSH_SECONDS, writer.MOST_SMALL_FILES = 0, 2
-    sbcray.Study
-    for line in sys.stdin:
-        if (child := os.fork()) == 0:
-            study = sbcray.Study(normal, exact, store="store", seed=1)
-            study.run(start := int(line) + 2, workers=0, progress=False)
-            print(os.getpid(), flush=True)  # warmed up, so the kill lands among commits
-            for n in range(start, 10**6, 2):
-                study.run(n, workers=0, progress=False)
-        os.waitpid(child, 0)
-        print("dead", flush=True)
-"""
-
-
 def test_kill_9_at_any_moment_loses_nothing_that_a_reader_saw(scripts):
-    moments, store = random.Random(0), scripts.folder / "store"
-    run(toys.normal, toys.exact, 2, store=store)
-    seen = 2
-    with scripts.start(
-        sys.executable, scripts.write("script.py", KILLED), stdin=subprocess.PIPE
-    ) as parent:
-        for _ in range(25):
-            print(seen, file=parent.stdin, flush=True)
-            child = int(parent.stdout.readline())
-            until = time.monotonic() + moments.uniform(0.01, 0.2)
-            while time.monotonic() < until:
-                sims = sbcray.load(store).fits["sim"].tolist()
-                assert sims == list(range(len(sims)))
-                assert len(sims) >= seen
-                seen = len(sims)
-            os.kill(child, signal.SIGKILL)
-            assert parent.stdout.readline() == "dead\n"
-        parent.stdin.close()
-    assert len(sbcray.load(store).fits) >= seen > 25
-    final = run(toys.normal, toys.exact, seen + 20, store=store)
-    assert final.stats.equals(run(toys.normal, toys.exact, seen + 20).stats)
-    listed = json.loads((store / "manifest.json").read_text())["files"]
-    assert {table: set(files) for table, files in listed.items()} == {
-        table: {path.name for path in (store / table).iterdir()} for table in listed
-    }
+    survives_kills(scripts, scripts.folder / "store", kills=25)
+
+
+def test_a_save_that_was_stopped_is_not_read_and_can_be_repeated(tmp_path, monkeypatch):
+    results = run(toys.normal, {"a": toys.exact, "b": toys.prior_only}, 5)
+    write_backend = saving._write_backend
+
+    def only_the_first(view, name, *rest):
+        if name == "b":
+            raise KeyboardInterrupt
+        write_backend(view, name, *rest)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(saving, "_write_backend", only_the_first)
+        with pytest.raises(KeyboardInterrupt):
+            results.save(tmp_path)
+    with pytest.raises(SBCError, match="save them again"):
+        sbcray.load(tmp_path)
+    results.save(tmp_path)
+    assert sbcray.load(tmp_path).stats.equals(results.stats)
+    assert len(list((tmp_path / "stats").iterdir())) == 1
+
+
+def test_results_with_no_store_keep_their_draws_in_other_processes(scripts):
+    output = scripts.run("""
+        import gc, multiprocessing, os, pickle, tempfile
+        import sbcray
+        from benchmarks.toys import exact, normal
+
+        def run(seed):
+            return sbcray.Study(normal, exact, seed=seed).run(3, workers=0, progress=False)
+
+        def forget(_):
+            held.clear()
+            gc.collect()
+
+        os.mkdir("temporary")
+        tempfile.tempdir = os.path.abspath("temporary")
+        held = [run(1)]
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            returned = pool.map(run, [1, 2])[0]
+            pool.map(forget, [None])
+            pool.close()
+            pool.join()
+        draws = held[0].fit(2).draws["mu"]
+        pickled = pickle.dumps(held.pop())
+        print((returned.fit(2).draws["mu"] == draws).all())
+        print((pickle.loads(pickled).fit(2).draws["mu"] == draws).all())
+        del returned
+        gc.collect()
+        print(os.listdir("temporary"))
+    """)
+    assert output.split() == ["True", "True", "[]"]
+
+
+@pytest.mark.parametrize(
+    ("store", "message"),
+    [
+        ("gs://bucket/study", "starts gs://"),
+        ("https://name:hush@127.0.0.1/study", "starts https://"),
+        ("s3://name:hush@bucket/study", "with no keys"),
+        ("s3://name:hu/sh@bucket/study", "with no keys"),
+        ("s3://bucket/study?key=hush", "with no keys"),
+        ("s3://", "s3://bucket/prefix"),
+    ],
+)
+def test_a_url_that_is_no_bucket_is_refused_without_being_repeated(store, message):
+    with pytest.raises(SBCError, match=message) as raised:
+        sbcray.Study(toys.normal, toys.exact, store=store)
+    assert "name:" not in str(raised.value)
+    assert "hush" not in str(raised.value)
