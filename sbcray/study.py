@@ -204,6 +204,7 @@ class Study:
             screened = min(screened, most)
             n = max(fitted, screened, min(PILOTS, generator.size or PILOTS) if screened else 0)
             self._reserve(generator, n, seed)
+            backends = {name: generator.adapted(backend) for name, backend in backends.items()}
             code = generator.fingerprint()
             about = {"fingerprint": code, "settings": generator.describe()}
             started = _started(generator)
