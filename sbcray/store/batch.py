@@ -29,6 +29,7 @@ STATS = pa.schema(
     | dict.fromkeys(["rhat", "ess_bulk", "ess_tail", "pit", "centre"], _FLOAT)
     | {"nan_draws": pa.int64(), "unreliable": pa.bool_()}
     | {"predicted": _FLOAT, "informants": pa.list_(pa.string()), "diverging_at": _FLOAT}
+    | {"probabilities": pa.list_(_FLOAT)}
 )
 _COVARIATE_NAMES = "mean", "sd", "trend", "first_row", "last_row"
 COVARIATES = pa.schema(
