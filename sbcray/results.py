@@ -151,7 +151,7 @@ class Results:
 
 def load(path: str | os.PathLike[str]) -> Results:
     """The fits of a store's latest run, read with no Ray and none of the user's code."""
-    reader = Reader(folder_at(path))
+    reader = Reader(path)
     notice_lost_manifest(reader.folder)
     if reader.manifest.saving:
         raise SBCError(

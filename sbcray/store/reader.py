@@ -13,6 +13,7 @@ from sbcray.store.arrays import ArrayFile, Elements, Roles
 from sbcray.store.batch import COVARIATES, FITS, STATS, simulation_of
 from sbcray.store.files import Damage, check_size, read_rows
 from sbcray.store.folder import Folder, Temporary
+from sbcray.store.location import Location, folder_at
 from sbcray.store.manifest import Manifest, read_manifest
 from sbcray.values import Array
 
@@ -28,9 +29,9 @@ class Reader:
     Only a few files of arrays are held at a time, so memory does not grow with the draws.
     """
 
-    def __init__(self, folder: Folder, owner: object = None) -> None:
-        self.folder = folder
-        self._follow(read_manifest(folder))
+    def __init__(self, store: Folder | Location, owner: object = None) -> None:
+        self.folder = folder_at(store)
+        self._follow(read_manifest(self.folder))
 
     def _follow(self, manifest: Manifest) -> None:
         self.manifest = manifest
