@@ -1,10 +1,14 @@
-"""A Ray cluster whose nodes share no network and no folder. Runs inside `tests/isolated`."""
+"""Ray clusters for tests, which run inside `tests/isolated`."""
 
+import json
 import os
 import secrets
+import socket
 import subprocess
 import sys
+import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 HEAD = "198.51.100.2"
@@ -32,11 +36,77 @@ def unreported(home):
     return {"HOME": str(home), "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9"}
 
 
+def seal_off():
+    assert subprocess.getoutput("ip -o address show lan").split()[3] == f"{HEAD}/24"
+    subprocess.run(["ip", "route", "delete", "default"], check=True)
+    os.environ.update(RAY_AUTH_TOKEN=secrets.token_hex(16), RAY_USAGE_STATS_ENABLED="0")
+
+
+def wait_for_head(address):
+    command = [RAY, "health-check", f"--address={address}"]
+    while subprocess.run(command, capture_output=True).returncode:
+        time.sleep(0.5)
+
+
+@contextmanager
+def autoscaling_head(most_nodes):
+    """A head with one CPU and a pretended GPU, whose autoscaler adds nodes of one CPU.
+
+    Ray's own AutoscalingCluster runs `ray stop`, which ends every Ray on the machine.
+    """
+    seal_off()
+    address, head_id, memory = "127.0.0.1:6379", "f" * 51 + "00000", 100_000_000
+    # Named by its module: the type "fake_multinode" needs a file that Ray's wheel lacks.
+    fake = "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider"
+    provider = {"type": "external", "module": fake, "gcs_address": address, "launch_multiple": True}
+    provider |= dict.fromkeys(
+        ["use_node_id_as_ip", "disable_node_updaters", "disable_launch_config_check"], True
+    )
+    kinds = {
+        "ray.head.default": {"resources": {"CPU": 1, "GPU": 1}, "max_workers": 0},
+        "node": {"resources": {"CPU": 1, "object_store_memory": memory}, "max_workers": most_nodes},
+    }
+    config = {
+        "cluster_name": "test",
+        "provider": provider,
+        "max_workers": most_nodes,
+        "idle_timeout_minutes": 0.1,
+        "head_node_type": "ray.head.default",
+        "available_node_types": {name: kind | {"node_config": {}} for name, kind in kinds.items()},
+    }
+    unused = """setup_commands head_setup_commands worker_setup_commands worker_start_ray_commands
+        cluster_synced_files"""
+    config |= {name: [] for name in unused.split()}
+    with (
+        tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as folder,
+        socket.create_server(("127.0.0.1", 8265)),  # so that no dashboard starts
+    ):
+        Path(folder, "cluster.json").write_text(json.dumps(config))
+        environment = os.environ | unreported(folder)
+        environment |= {
+            "RAY_FAKE_CLUSTER": "1",
+            "RAY_enable_autoscaler_v2": "1",
+            "RAY_CLOUD_INSTANCE_ID": head_id,
+            "RAY_OVERRIDE_NODE_ID_FOR_TESTING": head_id,
+            "AUTOSCALER_UPDATE_INTERVAL_S": "1",
+        }
+        options = f"""--head --block --num-cpus=1 --num-gpus=1 --include-dashboard=false
+            --object-store-memory={memory} --temp-dir={folder}
+            --autoscaling-config={folder}/cluster.json"""
+        head = subprocess.Popen([*ALONE, RAY, "start", *options.split()], env=environment)
+        try:
+            wait_for_head(address)
+            yield address
+        finally:
+            head.kill()
+            head.wait()
+
+
 class Cluster:
+    """Its nodes share no network and no folder."""
+
     def __init__(self):
-        assert subprocess.getoutput("ip -o address show lan").split()[3] == f"{HEAD}/24"
-        subprocess.run(["ip", "route", "delete", "default"], check=True)
-        os.environ.update(RAY_AUTH_TOKEN=secrets.token_hex(16), RAY_USAGE_STATS_ENABLED="0")
+        seal_off()
         self.processes = []
 
     def __enter__(self):
@@ -47,10 +117,7 @@ class Cluster:
             f"--temp-dir=/tmp/ray-{os.getpid()}",
         ]
         self._start([*ALONE, *self._ray(*head)], **unreported(f"/tmp/ray-{os.getpid()}"))
-        while subprocess.run(
-            [RAY, "health-check", f"--address={ADDRESS}"], capture_output=True
-        ).returncode:
-            time.sleep(0.5)
+        wait_for_head(ADDRESS)
         return self
 
     def add_node(self):
