@@ -177,6 +177,14 @@ def test_a_takeover_between_a_writers_look_and_its_write_is_noticed(store, monke
     assert sbcray.load(store).fits.empty
 
 
+def test_a_write_that_is_repeated_after_a_lost_answer_counts_as_done(store):
+    folder = folder_at(store)
+    assert folder._swap("writer.lock", b"one", None, "mine")
+    assert folder._swap("writer.lock", b"one", None, "mine")
+    assert not folder._swap("writer.lock", b"one", None, "theirs")
+    assert not folder._swap("writer.lock", b"two", None, "mine")
+
+
 def test_a_run_stops_with_the_server_and_the_same_call_carries_on(store, server, monkeypatch):
     before, commit = run(generator, toys.exact, 3, store=store), Writer.commit
 

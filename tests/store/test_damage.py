@@ -92,7 +92,7 @@ def test_any_block_of_any_file_leaves_the_results_unchanged_or_is_named(whole, s
                 file.write_bytes(content)
 
 
-@pytest.mark.parametrize("how", [zeroed, None], ids=["zeroed", "gone"])
+@pytest.mark.parametrize("how", [zeroed, pytest.param(None, marks=pytest.mark.slow, id="gone")])
 @pytest.mark.parametrize("pattern", [*(f"{table}/*" for table in TABLES), "cache/*", "manifest*"])
 def test_the_same_call_names_the_damage_and_makes_the_lost_fits_again(
     whole, store, pattern, how, caplog
