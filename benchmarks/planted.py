@@ -173,4 +173,8 @@ CASES = {
     "Correlation of -0.9 lost, in a function": Case(blind.correlated, blind.marginals_alone),
     "One group of 30 ignored": Case(blind.grouped, blind.by_group(ignored=[14])),
     "200 elements shifted by 0.1 sd": Case(blind.many, blind.elementwise(shift=0.1)),
+    "Exact Bayes factor": Case(toys.counts, toys.bayes_factor(), right=True),
+    "Bayes factor halved": Case(toys.counts, toys.HALVED),
+    "Bayes factor always 1": Case(toys.counts, toys.ALWAYS_ONE),
+    "Noise of sd 2 on its log": Case(toys.counts, toys.NOISY),
 }

@@ -11,16 +11,18 @@ import numpy as np
 
 import sbcray
 from benchmarks import mutants
-from benchmarks.planted import CASES
+from benchmarks.planted import CASES, Case
 from sbcray.analysis import bands
 from sbcray.analysis.health import Health
 from sbcray.analysis.stopping import SequentialTest
 from sbcray.analysis.verdict import Settings, judge
+from sbcray.backends import Stan
 
-SIZES = [5, 7, 10, 12, 15, 20, 25, 30, 40, 50, 70, 100, 140, 200, 300, 450, 700, 1000]
-SHOWN = [20, 50, 200, 1000]
+SIZES = [2, 3, 4, 5, 7, 10, 12, 15, 20, 25, 30, 40, 50, 70, 100, 140, 200, 300, 450, 700, 1000]
+SHOWN = [20, 100, 1000]
 STUDIES, STOPPED_STUDIES = 400, 100
 NEVER = 1000
+MUTANT_POOLS = 40, 160, 800
 
 
 def pool(name, n=None):
@@ -57,13 +59,13 @@ def by_gamma(study, blames):
     return any(blames in (None, name) for name in names[outside] if name != "log_density")
 
 
-def power(table, method, case):
+def power(table, method, case, sizes=SIZES, most=STUDIES):
     """The share of studies that fail at each size, and the size at which it reaches 80%."""
     shares, needed, last = {}, None, None
-    for n in SHOWN if case.right else SIZES:
+    for n in SHOWN if case.right else sizes:
         if needed and n not in SHOWN:
             continue
-        count = STUDIES if shares.get(last, 0) < 1 else STUDIES // 10
+        count = most if shares.get(last, 0) < 1 else most // 10
         shares[n] = np.mean([method(study, case.blames) for study in studies(table, n, count)])
         if not needed and shares[n] >= 0.8:
             needed = (
@@ -89,7 +91,7 @@ def main():
         + "|---" * (len(SHOWN) + 3)
         + "|"
     )
-    ratios = {}
+    needed = {}
     for name, case in CASES.items():
         if not re.search(" ".join(sys.argv[1:]), name):
             continue
@@ -100,14 +102,55 @@ def main():
             cells.append("" if case.right else f"{size:.0f}" if size < np.inf else "never")
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
         if not case.right:
-            ratios[name] = (n or NEVER) / (gamma_n or NEVER)
-    worst = max(ratios, key=ratios.get)
-    mean = np.exp(np.mean(np.log(list(ratios.values()))))
-    print(f"\nN over gamma's N: geometric mean {mean:.2f}; worst {ratios[worst]:.2f} ({worst})")
+            needed[name] = n, gamma_n
+    print(f"\n{against_gamma(needed)}")
+
+
+def against_gamma(needed):
+    """From our N and gamma's for each bug, which are None where it is never found."""
+    ratios = {name: (n or NEVER) / gamma for name, (n, gamma) in needed.items() if gamma}
+    worst = max(ratios, key=ratios.get, default=None)
+    missed = [n for n, gamma in needed.values() if not gamma]
+    mean = np.exp(np.mean(np.log(list(ratios.values())))) if ratios else np.nan
+    return (
+        f"Over the {len(ratios)} that gamma finds, N over gamma's N has a geometric mean of "
+        f"{mean:.2f}, and is {ratios.get(worst, np.nan):.2f} at worst ({worst}). Of the "
+        f"{len(missed)} that it never finds, {sum(map(bool, missed))} are found."
+    )
+
+
+def of_mutant(generator, mutant, index):
+    """Our N and gamma's. The pool grows until both are at most a quarter of it, or it is full."""
+    store, case = f"runs/mutants/{index}", Case(generator, Stan(mutant.text))
+    study = sbcray.Study(generator, case.backend, keep_draws=False, store=store, seed=2027)
+    for size in MUTANT_POOLS:
+        [table] = study.run(size, progress=False, timeout=10).view.tables.values()
+        sizes = [n for n in SIZES if n <= len(table.sims) / 4]
+        needed = [power(table, method, case, sizes, 100)[1] for method in (by_verdict, by_gamma)]
+        if all(needed):
+            break
+    return needed
+
+
+def mutants_by_fits(half="unseen"):
+    needed = {}
+    for index, (generator, mutant) in enumerate(mutants.mutants()):
+        if half == ("tuned" if mutant.model in mutants.TUNED else "unseen"):
+            name = f"{index}, {mutant.model}, {mutant.rule}"
+            try:
+                needed[name] = of_mutant(generator, mutant, index)
+            except sbcray.SBCError as error:  # no fit runs, so neither method has a rank
+                print(f"{name}: {error!s:.100}", flush=True)
+                continue
+            print(f"{name}: {[n and round(n) for n in needed[name]]}", flush=True)
+    print(against_gamma(needed))
 
 
 if __name__ == "__main__":
-    if sys.argv[1:2] != ["mutants"]:
+    sections = {"mutants": mutants.main, "fits": mutants_by_fits}
+    section = sys.argv[1] if sys.argv[1:] else None
+    if section not in sections:
         main()
-    if sys.argv[1:2] in ([], ["mutants"]):
-        mutants.main(*sys.argv[2:])
+    for name, function in sections.items():
+        if section in (None, name):
+            function(*sys.argv[2:])

@@ -316,6 +316,7 @@ SECTIONS = {
     "analysis": analysis,
     "scale": scale,
     "growth": growing,
+    "store": lambda: say(python("-m", "benchmarks.storage").rstrip()),
     "scheduling": scheduling,
     "stan": lambda: stan_section("Stan", {}),
     "screen": screening,

@@ -2,7 +2,7 @@
 
 import numpy as np
 from scipy.signal import lfilter
-from scipy.special import expit
+from scipy.special import expit, gammaln
 
 import sbcray
 
@@ -114,3 +114,51 @@ def switch_exact(data, rng):
 def poisson(rng):
     rate = rng.gamma(15, 1 / 5)
     return {"rate": rate}, {"N": 100, "y": rng.poisson(rate, 100)}
+
+
+def importance(prior_sd=1.0, count=1000):
+    """Exact weights on draws from a normal about 0. They are as uneven as that is wide."""
+
+    def fit(data, rng):
+        mean, sd = posterior(data["y"])
+        mu = rng.normal(0, prior_sd, count)
+        logs = (mu / prior_sd) ** 2 / 2 - ((mu - mean) / sd) ** 2 / 2
+        return sbcray.Fit.of_independent({"mu": mu}, weights=np.exp(logs - logs.max()))
+
+    return fit
+
+
+def evenly_weighted(data, rng):
+    return sbcray.Fit.of_independent(exact(data, rng), weights=np.full(DRAWS, 0.3))
+
+
+def counts(rng):
+    """25 counts from Poisson(3) if the model is 0, or from a negative binomial of size 5."""
+    model = rng.integers(2)
+    return {"model": model}, {"y": rng.poisson(rng.gamma(5, 3 / 5, 25) if model else 3, 25)}
+
+
+def bayes_factor(change=lambda log_factor, rng: log_factor):
+    def fit(data, rng):
+        y = data["y"]
+        negative_binomial = gammaln(y + 5) - gammaln(5) + 5 * np.log(5 / 8) + y * np.log(3 / 8)
+        log_factor = (negative_binomial - (y * np.log(3) - 3)).sum()
+        return sbcray.Fit.of_probabilities({"model": expit(change(log_factor, rng))})
+
+    return fit
+
+
+HALVED = bayes_factor(lambda log_factor, rng: log_factor - np.log(2))
+ALWAYS_ONE = bayes_factor(lambda log_factor, rng: 0.0)
+NOISY = bayes_factor(lambda log_factor, rng: log_factor + rng.normal(0, 2))
+PRIOR_OF_THREE = np.array([0.7, 0.25, 0.05])
+
+
+def three_models(rng):
+    model = rng.choice(3, p=PRIOR_OF_THREE)
+    return {"model": model}, {"y": rng.normal(1.5 * model)}
+
+
+def three_exact(data, rng):
+    chances = PRIOR_OF_THREE * np.exp(-((data["y"] - 1.5 * np.arange(3)) ** 2) / 2)
+    return sbcray.Fit.of_probabilities({"model": chances / chances.sum()})

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from sbcray import plot, testing
     from sbcray.analysis.verdict import Verdict
     from sbcray.errors import SBCError
+    from sbcray.execution.blocks import batched
+    from sbcray.finished import from_draws
     from sbcray.interfaces import Backend, Fit, Generator, Plugin, Simulation
     from sbcray.ranking.derived import vectorized
     from sbcray.results import Results, combine, load
@@ -31,7 +33,9 @@ __all__ = [
     "StoredFit",
     "Study",
     "Verdict",
+    "batched",
     "combine",
+    "from_draws",
     "load",
     "plot",
     "testing",
@@ -43,6 +47,8 @@ __all__ = [
 _HOMES = {
     "analysis.verdict": ["Verdict"],
     "ranking.derived": ["vectorized"],
+    "execution.blocks": ["batched"],
+    "finished": ["from_draws"],
     "errors": ["SBCError"],
     "interfaces": ["Backend", "Fit", "Generator", "Plugin", "Simulation"],
     "results": ["Results", "combine", "load"],

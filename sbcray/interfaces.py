@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from sbcray.errors import SBCError
+from sbcray.errors import SBCError, quoted
 from sbcray.model import Model
 from sbcray.usercode.fingerprint import fingerprint
 from sbcray.usercode.libraries import versions
@@ -22,11 +22,13 @@ from sbcray.values import (
     Values,
     copied,
     named_values,
+    pooled,
     size_in_bytes,
 )
 
 MOST_SIMULATION_BYTES = GIB
 LOG_DENSITY = "log_density"
+_ROUNDING = 1e-4
 
 Cached = Callable[[str, Callable[[], Values]], Values]
 """Gives what the store keeps under a key, calling the function for it the first time."""
@@ -78,6 +80,12 @@ class Fit:
         independent: The draws need no thinning, and have no R-hat.
         coords: Labels that replace positions in the names of scalars.
         summed_out: Names in the model that the sampler has no draws of. They are not ranked.
+        weights: For weighted draws, shaped ``(chain, draw)``. They need not sum to 1.
+        probabilities: For each discrete name that has no draws, the exact chance of 1, or the
+            chances of 0, 1, ... along a last axis.
+        log_evidence: The log marginal likelihood.
+        log_density: The posterior's own log density, as a flow has, to be ranked too. It takes a
+            dict of points with one leading axis, and returns a number for each.
     """
 
     draws: dict[str, Array]
@@ -88,6 +96,10 @@ class Fit:
     independent: bool = False
     coords: Coords = field(default_factory=dict)
     summed_out: frozenset[str] = frozenset()
+    weights: Array | None = None
+    probabilities: dict[str, Array] = field(default_factory=dict)
+    log_evidence: float | None = None
+    log_density: Callable[[Values], Any] | None = None
 
     def __post_init__(self) -> None:
         self.draws = named_values(self.draws, "draws")
@@ -103,13 +115,67 @@ class Fit:
                 f"Draws must be shaped ({axes}, *shape), with the same number of draws, at least "
                 f"one, for every name. The shapes are {shapes}."
             )
+        if self.weights is not None:
+            self.weights = _weights(self.weights, next(iter(leading), ()), self.independent)
+        given = named_values(self.probabilities, "probabilities")
+        self.probabilities = {name: _chances(name, value) for name, value in given.items()}
+        if both := sorted(self.draws.keys() & self.probabilities.keys()):
+            raise SBCError(f"The fit has both draws and probabilities of {quoted(both)}. Give one.")
+        if self.log_evidence is not None:
+            self.log_evidence = float(_diagnostic("log_evidence", self.log_evidence))
 
     @classmethod
     def of_independent(cls, draws: Mapping[str, Any], **rest: Any) -> "Fit":
         """A fit from independent draws, shaped ``(draw, *shape)``."""
         arrays = named_values(draws, "draws")
         chains = {name: np.asarray(array)[np.newaxis] for name, array in arrays.items()}
+        if rest.get("weights") is not None:
+            rest["weights"] = np.asarray(
+                named_values({"weights": rest["weights"]}, "fit")["weights"]
+            )[None]
         return cls(chains, independent=True, **rest)
+
+    @classmethod
+    def of_probabilities(cls, probabilities: Mapping[str, Any], **rest: Any) -> "Fit":
+        """An exact discrete posterior: for each name the chance of 1, or those of 0, 1, ..."""
+        return cls(
+            {}, probabilities=named_values(probabilities, "probabilities"), independent=True, **rest
+        )
+
+
+def _weights(given: Any, leading: tuple[int, ...], independent: bool) -> Array:
+    weights = np.asarray(named_values({"weights": given}, "fit")["weights"], dtype=np.float64)
+    if weights.shape != leading:
+        found, expected = (shape[independent:] for shape in (weights.shape, leading))
+        raise SBCError(
+            f"The weights have shape {found}, but the draws' leading axes are {expected}."
+        )
+    faults = {
+        "hold NaN or infinity": not np.isfinite(weights).all(),
+        "include negative ones. If they are logs, pass exp(logs - max(logs))": (weights < 0).any(),
+        "are all zero": not weights.any(),
+    }
+    if fault := next((text for text, holds in faults.items() if holds), None):
+        raise SBCError(f"The weights {fault}.")
+    return weights
+
+
+def _chances(name: str, given: Any) -> Array:
+    chances = np.asarray(given, dtype=np.float64)
+    if not ((chances >= 0) & (chances <= 1 + _ROUNDING)).all():
+        raise SBCError(
+            f'The probabilities of "{name}" must lie between 0 and 1, but are {given!s:.80}.'
+        )
+    if not chances.ndim:
+        return np.array([max(0, 1 - chances), chances])
+    sums = chances.sum(axis=-1, keepdims=True)
+    if (np.abs(sums - 1) > _ROUNDING).any():
+        worst = sums.flat[np.abs(sums - 1).argmax()]
+        raise SBCError(
+            f'The probabilities of "{name}" sum to {worst:.6g}, not 1. '
+            "Give the chance of 1 as one number, or the chances of 0, 1, ... along the last axis."
+        )
+    return np.asarray(chances / sums)
 
 
 def _diagnostic(name: str, value: Any) -> float:
@@ -227,9 +293,19 @@ class Backend(Plugin, ABC):
         """The model's log density at the truth and at each draw, or None if it has none.
 
         Called after the fit is final. Both sides must use the same constants and Jacobian. A
-        truth outside the model's support gives minus infinity.
+        truth outside the model's support gives minus infinity. By default, the fit's own.
         """
-        return None
+        if fit.log_density is None or not fit.draws.keys() <= truth.keys():
+            return None
+        shape = next(iter(fit.draws.values())).shape[:2]
+        points = {name: pooled(name, draws, truth[name]) for name, draws in fit.draws.items()}
+        densities = named_values({LOG_DENSITY: fit.log_density(points)}, "fit")[LOG_DENSITY]
+        if np.shape(densities) != (shape[0] * shape[1] + 1,):
+            raise SBCError(
+                f"Given {shape[0] * shape[1] + 1} points, the fit's log_density must return as "
+                f"many numbers, but the result has shape {np.shape(densities)}."
+            )
+        return float(densities[-1]), densities[:-1].reshape(shape)
 
 
 GeneratorLike = Generator | Callable[[np.random.Generator], Any]

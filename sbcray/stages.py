@@ -12,7 +12,8 @@ from sbcray.diagnosis.blame import diagnose
 from sbcray.diagnosis.inquiry import Inquiry
 from sbcray.errors import logger
 from sbcray.execution import staleness
-from sbcray.execution.learning import examples_for
+from sbcray.execution.blocks import job_for
+from sbcray.execution.learning import outcome_counts, predictors_for
 from sbcray.execution.run import Options, fill
 from sbcray.execution.screening import ScreenJob, prior_truths, screen_of
 from sbcray.execution.task import Job, simulate
@@ -48,7 +49,6 @@ class Stages:
     Attributes:
         generator: Prepared, for the workers. `started` is its copy in this process.
         screened: How many simulations a screen may take.
-        owner: Kept alive by the results, for a temporary store's sake.
     """
 
     generator: Generator
@@ -59,7 +59,6 @@ class Stages:
     first: Simulation
     ranked: staleness.Ranked
     writer: Writer
-    owner: object
 
     def check(self, n: int, settings: Settings, options: Options) -> View:
         screens = {}
@@ -89,12 +88,25 @@ class Stages:
         staleness.announce_changes(manifest, sets, self.backends)
         variables = tuple(ranked.variables) if ranked.variables else None
         kept = variables, tuple(ranked.derived), ranked.keep_draws, ranked.unranked
-        predictors = examples_for(self.started, self.seed, n).predictors(self._ranked_part)
+        predictors = predictors_for(self.started, self.seed, n, self._ranked_part)
         jobs = [
-            Job(*self._basis(name, key), *kept, self.first, predictors=predictors)
+            job_for(self.backends[name])(
+                *self._basis(name, key), *kept, self.first, predictors=predictors
+            )
             for name, (key, _) in sets.items()
         ]
-        return self._filled(jobs, sets, n, settings, options, screens)
+        return self._with_outcomes(self._filled(jobs, sets, n, settings, options, screens))
+
+    def _with_outcomes(self, view: View) -> View:
+        """Exact probabilities must average to the prior's, which more simulations can tell."""
+        exact = view.stats[view.stats["probabilities"].notna()]
+        names = list(exact["name"][exact["name"] == exact["variable"]].unique())
+        if not (counts := outcome_counts(self.started, self.seed, names)):
+            return view
+        generator = view.generator | {"outcomes": counts}
+        self.writer.manifest = replace(self.writer.manifest, generator=generator)
+        self.writer.commit()
+        return replace(view, generator=generator)
 
     def screen_of(self, name: str) -> tuple[Screen, float]:
         """A backend's screen, and the seconds that a worker would need to compile it too."""
@@ -110,8 +122,10 @@ class Stages:
             for name, (screen, _) in screens.items()
         }
         records = {name: self._record(screen) for name, (screen, _) in screens.items()}
-        examples = examples_for(self.started, self.seed, n)
-        predictors = {k: examples.predictors(s.targets_of()) for k, (s, _) in screens.items()}
+        predictors = {
+            name: predictors_for(self.started, self.seed, n, screen.targets_of)
+            for name, (screen, _) in screens.items()
+        }
         jobs: list[Job] = [
             ScreenJob(
                 *self._basis(name, sets[name][0]),
@@ -169,7 +183,7 @@ class Stages:
         versions = {name: record.versions for name, (_, record) in sets.items()}
         totals = fill(jobs, n, writer, options, alpha, versions)
         writer.commit()
-        return View.of(Reader(writer.folder, self.owner), totals)
+        return View.of(Reader(writer.folder), totals)
 
     def _record(self, screen: Screen) -> Screening:
         provisional = dict.fromkeys(screen.model.constrained, _MAY_HAVE_JACOBIAN)

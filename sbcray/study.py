@@ -228,7 +228,6 @@ class Study:
                         first,
                         ranked,
                         writer,
-                        None,
                     )
             except KeyboardInterrupt:
                 place = "this study" if isinstance(self._folder, Temporary) else self.store

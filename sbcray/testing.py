@@ -81,15 +81,19 @@ def check_backend(backend: BackendLike, generator: GeneratorLike) -> None:
         fitted = FittedSimulation(0, _SEED, 0, simulations[0], reseeded)
         density = worker.log_density(simulations[0].data, simulations[0].truth, reseeded)
     check_diagnostics(first)
-    stack = fitted.parameters(fitted.scalars(None))
+    scalars = fitted.scalars(None)
+    fitted.exact(scalars)
+    has_draws = fitted.parameters(scalars) is not None
     _require(
-        same_values(first.draws, again.draws),
+        same_values(first.draws | first.probabilities, again.draws | again.probabilities),
         "The same data and rng gave other draws: the backend keeps state, or has randomness of "
         "its own.",
     )
+    if not has_draws:
+        return
     _require(not same_values(first.draws, reseeded.draws), "The backend ignores its rng.")
     _require(
-        density is None or np.shape(density[1]) == stack.draws.shape[1:],
+        density is None or np.shape(density[1]) == next(iter(reseeded.draws.values())).shape[:2],
         "log_density must give the draws' densities shaped (chain, draw).",
     )
 

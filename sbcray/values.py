@@ -48,6 +48,8 @@ def _array(name: str, value: Any, what: str, kinds: str) -> Array:
             f'"{name}" in the {what} has masked values, which would be read as real ones. '
             "Pass the mask as an item of its own."
         )
+    if hasattr(value, "detach"):  # PyTorch gives NumPy no tensor that tracks gradients
+        value = value.detach()
     try:
         array = np.asarray(value)
         if array.dtype.kind == "U" and not isinstance(value, str | np.ndarray):
@@ -74,6 +76,17 @@ def _has_masked(value: Any) -> bool:
     if not (holds_objects or isinstance(value, list | tuple)):
         return False
     return any(_has_masked(item) for item in value if not isinstance(item, float | int | str))
+
+
+def pooled(name: str, draws: Array, truth: Any) -> Array:
+    """The joined chains, and the truth last. One code path for both keeps exact ties exact."""
+    truth = np.asarray(truth)
+    if draws.shape[2:] != truth.shape:
+        raise SBCError(
+            f'The truth "{name}" has shape {truth.shape}, but the fit\'s has {draws.shape[2:]}.'
+        )
+    joined = draws.reshape(draws.shape[0] * draws.shape[1], *truth.shape)
+    return np.concatenate([joined, truth[None]])
 
 
 def copied(values: Values) -> Values:

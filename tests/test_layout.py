@@ -21,7 +21,7 @@ LAYERS = [
     "plot",
     "report",
     "results",
-    "stages study",
+    "stages study finished",
     "testing backends",
     "generators",
     "cli __main__",
@@ -33,6 +33,7 @@ LIBRARIES = {
     **dict.fromkeys(["pymc", "pytensor", "nutpie", "bambi"], "sbcray.backends.pymc"),
     **dict.fromkeys(["numpyro", "jax"], "sbcray.backends.numpyro"),
     "matplotlib": "sbcray.plot",
+    **dict.fromkeys(["boto3", "botocore"], "sbcray.store.bucket"),
 }
 
 

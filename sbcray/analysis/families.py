@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sbcray.analysis.table import RankTable
-from sbcray.analysis.tests import OF_ARRAYS, OF_PAIRS, TESTS
+from sbcray.analysis.tests import OF_ARRAYS, OF_PAIRS, OF_PROBABILITIES, TESTS
 from sbcray.analysis.tests.record import Test
 from sbcray.ranking.joint import LARGEST_UNPOOLED, PAIR
 from sbcray.values import Array
@@ -34,7 +34,11 @@ def families(table: RankTable) -> list[Family]:
     if not table.variables:
         return []
     tests = [test for test in TESTS if table.screened or not test.of_screens]
-    found = [Family(table, tests, _weights(table))]
+    is_exact, weights = np.isin(table.variables, list(table.chances)), _weights(table)
+    found = [Family(table, tests, weights)]
+    if is_exact.any():
+        parts = (~is_exact, tests), (is_exact, OF_PROBABILITIES)
+        found = [Family(table.columns(k), its, weights[k]) for k, its in parts if k.any()]
     if joint := table.joint:
         is_pair = np.array([joint.members[label].kind == PAIR for label in joint.variables], bool)
         kinds = (is_pair, OF_PAIRS, _PAIRS_WEIGHT), (~is_pair, OF_ARRAYS, _ARRAYS_WEIGHT)

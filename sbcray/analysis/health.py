@@ -7,10 +7,12 @@ import pandas as pd
 
 from sbcray.errors import counted, quoted
 from sbcray.ranking.convergence import LOWEST_ESS
+from sbcray.ranking.weights import WEIGHTS_ESS
 
 FEWEST_FITS = 20
 MOST_LOST = 0.05
 MOST_DIVERGENT = 0.5
+_FEWEST_WEIGHTED = 10
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,7 @@ class Health:
     Attributes:
         with_nan: The quantities that have NaN draws.
         typical_ess: The median ESS over fits, for the quantity where that is lowest.
+        weights_ess: The median over fits of their weights' effective size.
         dropped: Fits that a filter left out, unless it was meant to leave out the failed ones.
         dropped_failed: How many of those had failed.
     """
@@ -30,6 +33,7 @@ class Health:
     divergent: int = 0
     with_nan: tuple[str, ...] = ()
     typical_ess: float = np.inf
+    weights_ess: float = np.inf
     dropped: int = 0
     dropped_failed: int = 0
 
@@ -47,6 +51,7 @@ class Health:
             divergent=int((fits["divergences"] > 0).sum()) if "divergences" in fits else 0,
             with_nan=tuple(stats["name"][stats["nan_draws"] > 0].unique()),
             typical_ess=float(ess.groupby(stats["variable"]).median().min()),
+            weights_ess=float(fits[WEIGHTS_ESS].median()) if WEIGHTS_ESS in fits else np.inf,
             dropped=dropped,
             dropped_failed=dropped_failed,
         )
@@ -86,6 +91,12 @@ class Health:
             doubts.append(
                 f"A typical fit has an ESS of {self.typical_ess:.0f}, and ranks need "
                 f"{LOWEST_ESS}. Draw more, or reparameterise."
+            )
+        if self.weights_ess < (needed := max(_FEWEST_WEIGHTED, finished**0.5)):
+            doubts.append(
+                f"A typical fit's weights are worth {self.weights_ess:.0f} draws, and "
+                f"{counted(finished, 'simulation')} need {needed:.0f}, or the error of so few "
+                "could show. Draw more, or from a closer proposal."
             )
         return doubts
 

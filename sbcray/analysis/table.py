@@ -1,7 +1,7 @@
 """One backend's ranks as a table of simulations by quantities, which tests and plots work on."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -20,7 +20,7 @@ from sbcray.values import Array
 # What `RankTable.of` reads.
 RANK_COLUMNS = [
     "sim", "variable", "name", "max_rank", "pit", "truth", "centre", "z_score", "mean", "sd",
-    "q5", "median", "q95", "predicted", "informants",
+    "q5", "median", "q95", "predicted", "informants", "probabilities",
 ]  # fmt: skip
 COVARIATE_COLUMNS = ["sim", "name", *COVARIATES]
 MOST_COVARIATES = 40
@@ -67,6 +67,8 @@ class RankTable:
         covariate_labels: The data item and the name of each column of `covariates`.
         screened: The ranks are a screen's, and not those of fits.
         provisional: For each parameter whose findings cannot fail the verdict, why not.
+        chances: For each quantity with an exact posterior, those of its values in each row.
+        outcomes: For some of those, how often each value came in other simulations.
         joint: The ranks of pairs and of whole arrays. Its own `members` say what each is of.
     """
 
@@ -87,6 +89,8 @@ class RankTable:
     covariate_labels: list[tuple[str, str]]
     screened: bool = False
     provisional: Mapping[str, str] = field(default_factory=dict)
+    chances: Mapping[str, Array] = field(default_factory=dict)
+    outcomes: Mapping[str, Sequence[int]] = field(default_factory=dict)
     joint: "RankTable | None" = None
     members: Mapping[str, Members] = field(default_factory=dict)
 
@@ -148,6 +152,7 @@ class RankTable:
             informants,
             covariates[:-1].reshape(len(sims), len(labels)),
             labels,
+            chances=_chances(stats, row, len(sims)),
         )
 
     def with_joint(self, sims: Array, joint: pa.Array | pa.ChunkedArray) -> "RankTable":
@@ -178,7 +183,8 @@ class RankTable:
     def rows(self, rows: Array) -> "RankTable":
         """Only these simulations."""
         arrays = {name: getattr(self, name)[rows] for name in (*_BY_QUANTITY, "sims", "covariates")}
-        return replace(self, **arrays, joint=self.joint and self.joint.rows(rows))
+        chances = {label: values[rows] for label, values in self.chances.items()}
+        return replace(self, **arrays, chances=chances, joint=self.joint and self.joint.rows(rows))
 
     def columns(self, kept: Array) -> "RankTable":
         """Only the quantities that are marked."""
@@ -226,6 +232,20 @@ class RankTable:
         cells, scores, z = self.cells[:, column], self.scores[:, column], self.z_scores[:, column]
         beyond = np.isin(cells, [0, CELLS - 1]) & np.isfinite(z) & (z / scores > 1)
         return np.asarray(np.where(beyond, z, scores)[cells != UNUSED])
+
+
+def _chances(stats: pd.DataFrame, row: Array, count: int) -> dict[str, Array]:
+    """Shaped ``(simulation, value)``. A row is 0 where the simulation has none."""
+    exact = stats["probabilities"].notna().to_numpy()
+    chances = {}
+    for label, rows in stats[exact].assign(row=row[exact]).groupby("variable", sort=False):
+        listed = pa.array(rows["probabilities"])
+        lengths = pc.list_value_length(listed).to_numpy()
+        padded = np.zeros((len(rows), lengths.max()))
+        padded[np.arange(lengths.max()) < lengths[:, None]] = pc.list_flatten(listed).to_numpy()
+        chances[str(label)] = np.zeros((count, lengths.max()))
+        chances[str(label)][rows["row"]] = padded
+    return chances
 
 
 def _informants_first(items: Iterable[str], first: pd.DataFrame) -> list[str]:

@@ -15,6 +15,7 @@ from sbcray.analysis.health import Health
 from sbcray.analysis.stopping import SequentialTest
 from sbcray.analysis.table import RankTable
 from sbcray.analysis.tests.record import Statistic, Test
+from sbcray.analysis.tests.uniformity import LOCATION
 from sbcray.errors import SBCError
 from sbcray.interfaces import LOG_DENSITY
 from sbcray.values import Array
@@ -102,11 +103,12 @@ def judge(
     suspects: list[tuple[float, str]] = []
     failing: set[str] = set()
     reservations: list[str] = []
-    p_value, bias, scale = 1.0, 0.0, 1.0
+    detectable: list[tuple[float, float]] = []
+    p_value = 1.0
     for backend, whole in tables.items():
         table = whole.tested
         if not table.variables:
-            bias = scale = np.inf
+            detectable.append((np.inf, np.inf))
             continue
         stopped = _stopped(whole, alpha) if settings.stop_early else None
         for family in families(table):
@@ -121,10 +123,10 @@ def judge(
                     failing.add(backend)
                 else:
                     reservations.append(table.provisional.get(finding.name, PRIOR_ALONE))
-            if family.table is table:
-                suspects += zip(final.min(axis=0), table.variables, strict=True)
-                sizes = power.detectable(table, alpha * family.unit_shares.min())
-                bias, scale = max(bias, sizes[0]), max(scale, sizes[1])
+            if not family.table.members:
+                suspects += zip(final.min(axis=0), family.table.variables, strict=True)
+            if LOCATION in family.tests:
+                detectable.append(power.detectable(family.table, alpha * family.unit_shares.min()))
 
     doubts = [] if failing else list(dict.fromkeys(reservations))
     doubts += _doubts(health, at_fault={finding.backend for _, finding in findings})
@@ -132,6 +134,7 @@ def judge(
     findings.sort(key=lambda pair: (pair[1].p_value, pair[0]))
     suspects.sort(key=lambda pair: pair[0])
     ranking = list(dict.fromkeys(variable for _, variable in suspects))
+    bias, scale = np.max(detectable or [(np.inf, np.inf)], axis=0).tolist()
     return Verdict(status, p_value, [f for _, f in findings], doubts, bias, scale, ranking)
 
 

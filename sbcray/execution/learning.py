@@ -1,31 +1,61 @@
-"""Choosing the simulations that a study learns its predictions from."""
+"""What a study learns of its generator from other simulations than the one at hand."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+
+import numpy as np
 
 from sbcray.errors import SBCError
 from sbcray.execution.task import simulate
 from sbcray.interfaces import Generator, Simulation
 from sbcray.prediction.examples import EXAMPLES, Examples, earlier_needed
+from sbcray.prediction.predictor import Predictor, Predictors
+from sbcray.values import Values
 
 FIRST_EXAMPLE = 2**31  # an id beyond any study's, so that examples have streams of their own
 _SLOW_SECONDS = 0.02
 _TIMED = 3
+_COUNTED = 1024
 
 
-def examples_for(generator: Generator, seed: int, n: int) -> Examples:
-    """New simulations, if those can be had cheaply. Otherwise the first of the study's `n`."""
-    if generator.by_id or generator.size is not None or _is_slow(generator, seed):
+def predictors_for(
+    generator: Generator, seed: int, n: int, targets_of: Callable[[Values], Values]
+) -> Predictors:
+    """From new simulations, if those can be had cheaply. Otherwise from the first of `n`."""
+
+    def learn() -> dict[int, Predictor]:
+        if _has_more(generator, seed):
+            return Examples(_new(generator, seed, EXAMPLES), False).predictors(targets_of)
         earlier = (simulate(generator, seed, sim) for sim in range(earlier_needed(n)))
-        return Examples(earlier, are_earlier=True)
-    return Examples(_new(generator, seed), are_earlier=False)
+        return Examples(earlier, are_earlier=True).predictors(targets_of)
+
+    return Predictors(learn)
 
 
-def _new(generator: Generator, seed: int) -> Iterator[Simulation]:
-    for sim in range(FIRST_EXAMPLE, FIRST_EXAMPLE + EXAMPLES):
+def outcome_counts(generator: Generator, seed: int, names: list[str]) -> dict[str, list[int]]:
+    """How often each of these discrete scalars is 0, 1, ... in new simulations, if any."""
+    if not (names and _has_more(generator, seed)):
+        return {}
+    truths = [simulation.truth for simulation in _new(generator, seed, _COUNTED)]
+    if len(truths) < _COUNTED:  # here, leaving some out would matter
+        return {}
+    values = {name: [int(truth[name]) for truth in truths if name in truth] for name in names}
+    return {
+        name: np.bincount(each).tolist()
+        for name, each in values.items()
+        if min(each, default=-1) >= 0
+    }
+
+
+def _new(generator: Generator, seed: int, count: int) -> Iterator[Simulation]:
+    for sim in range(FIRST_EXAMPLE, FIRST_EXAMPLE + count):
         with suppress(SBCError):  # no rank is made of it, so leaving it out changes no prior
             yield simulate(generator, seed, sim)
+
+
+def _has_more(generator: Generator, seed: int) -> bool:
+    return not (generator.by_id or generator.size is not None or _is_slow(generator, seed))
 
 
 def _is_slow(generator: Generator, seed: int) -> bool:

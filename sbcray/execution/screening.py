@@ -6,7 +6,7 @@ from time import perf_counter
 from typing import Any, ClassVar
 
 from sbcray.errors import SBCError
-from sbcray.execution.task import Job, failure_text, set_up, simulate
+from sbcray.execution.task import Job, Task, failure_text, set_up, simulate
 from sbcray.interfaces import Backend, Generator, Simulation
 from sbcray.model import NoDensity
 from sbcray.ranking.fitted import Rows
@@ -61,9 +61,9 @@ class ScreenJob(Job):
         set_up(self.generator, "the generator")
 
     def _work_on(
-        self, sim: int, simulation: Simulation, builder: BatchBuilder
+        self, task: Task, simulation: Simulation, builder: BatchBuilder
     ) -> tuple[dict[str, Any], list[Any]]:
-        started = perf_counter()
+        sim, started = task.sim, perf_counter()
         row: dict[str, Any] = {"status": "ok", "independent": True}
         parts: list[Lattices | Rows | None] = []
         try:

@@ -3,10 +3,10 @@
 import time
 import traceback
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from sbcray.errors import SBCError, headline, quoted, within
 from sbcray.execution.refitting import Final, final_fit, fits_of
@@ -26,6 +26,7 @@ from sbcray.ranking.derived import Derived
 from sbcray.ranking.fitted import FittedSimulation, Rows, ScalarDraws, columns_of, rows_of
 from sbcray.ranking.joint import joint_ranks
 from sbcray.ranking.scalars import Patterns, Scalars, chosen, unmatched
+from sbcray.ranking.weights import WEIGHTS_ESS, effective_size
 from sbcray.store.batch import Batch, BatchBuilder, check_diagnostics, fits_table, stats_table
 from sbcray.streams import Purpose, seeded_stream
 from sbcray.usercode.output import recorded_output, shortened
@@ -36,7 +37,14 @@ MOST_KEPT_BYTES = GIB
 MOST_RANKED_BYTES = 4 * GIB
 _WIDE_PRIOR = "\nA value that large usually comes from a prior that is too wide. Narrow the prior."
 
-_Ranked = tuple[ScalarDraws, Rows]
+
+class _Ranked(NamedTuple):
+    """A fit, what is ranked of it, and those of them that have draws with their rows."""
+
+    fitted: FittedSimulation
+    scalars: list[Scalars]
+    draws: ScalarDraws | None
+    rows: list[Rows]
 
 
 @dataclass(frozen=True)
@@ -46,11 +54,13 @@ class Task:
     Attributes:
         simulation: The stored one, if there is one.
         failure: A status and a reason, to be recorded in place of fitting.
+        suspect: It may have crashed a worker, so it runs with no others.
     """
 
     sim: int
     simulation: Simulation | None = None
     failure: tuple[str, str] | None = None
+    suspect: bool = False
 
 
 @dataclass(frozen=True)
@@ -91,6 +101,11 @@ class Job:
     def label(self) -> str:
         return self.name
 
+    @property
+    def block(self) -> int:
+        """Ids that have the same quotient by this are fitted together, and make one batch."""
+        return 1
+
     def head_start(self) -> AbstractContextManager[None]:
         return self.backend.head_start()
 
@@ -100,13 +115,14 @@ class Job:
 
     def run(self, tasks: list[Task], seconds: float) -> Outcome:
         """No task starts after `seconds`, so that one slow fit holds back no others."""
+        self.predictors.predict({})  # so that learning them is no part of a batch's time
         started, builder, error = time.perf_counter(), BatchBuilder(self.fit_set), None
         fits: list[dict[str, Any]] = []
         stats: list[Any] = []
         data: dict[int, Values] = {}
         for task in tasks:
             try:
-                simulation = task.simulation or simulate(self.generator, self.seed, task.sim)
+                simulation = self._simulation(task)
                 with within(f'Simulation {task.sim}, backend "{self.name}"'):
                     row, rows = self._outcome(task, simulation, builder)
             except SBCError as fatal:
@@ -117,13 +133,17 @@ class Job:
             fits.append({"sim": task.sim, "seed": self.seed, "stream": task.sim} | row)
             stats += rows
             data[task.sim] = simulation.data
-            if time.perf_counter() - started > seconds or builder.size > BATCH_BYTES:
+            is_full = time.perf_counter() - started > seconds or builder.size > BATCH_BYTES
+            if is_full and self.block == 1:
                 break
         parts = self._summarised(stats)
         columns = columns_of(parts) | predicted_columns(parts, self.predictors.predict(data))
         batch = builder.batch(stats_table(columns), fits_table(fits))
         slowest = max((row.get("seconds", 0) for row in fits), default=0)
         return Outcome(batch, time.perf_counter() - started, slowest, error)
+
+    def _simulation(self, task: Task) -> Simulation:
+        return task.simulation or simulate(self.generator, self.seed, task.sim)
 
     def _summarised(self, parts: list[Any]) -> list[Rows]:
         # The log densities are summarised last and together, which shares NumPy's overhead.
@@ -134,16 +154,16 @@ class Job:
     ) -> tuple[dict[str, Any], list[Any]]:
         if task.failure:
             return {"status": task.failure[0], "error": task.failure[1]}, []
-        return self._work_on(task.sim, simulation, builder)
+        return self._work_on(task, simulation, builder)
 
     def _work_on(
-        self, sim: int, simulation: Simulation, builder: BatchBuilder
+        self, task: Task, simulation: Simulation, builder: BatchBuilder
     ) -> tuple[dict[str, Any], list[Any]]:
         """The fit's row, and what `_summarised` turns into its stats."""
         with recorded_output() as output:
             started = time.perf_counter()
             try:
-                fit, (draws, parameters), refits, notice = self._converged_fit(sim, simulation)
+                _, ranked, refits, notice = self._converged_fit(task, simulation)
             except SBCError:
                 raise
             except (Exception, SystemExit) as error:
@@ -155,29 +175,38 @@ class Job:
                 return row | {"seconds": time.perf_counter() - started, "log": log}, []
         seconds = time.perf_counter() - started
 
-        fitted = FittedSimulation(sim, self.seed, sim, simulation, fit)
-        parameters.columns.update(draws.diverging_at(fit.sample_stats.get("diverging")))
-        density = self._log_density(fitted)
-        rows: list[ScalarDraws | Rows] = [parameters, *rows_of(map(fitted.derived, self.derived))]
+        fitted, scalars, draws, parameters = ranked
+        fit, density = fitted.fit, self._log_density(fitted)
+        rows: list[ScalarDraws | Rows] = [*parameters, *fitted.exact(scalars)]
+        rows += rows_of(map(fitted.derived, self.derived))
         rows += [fitted.log_density(*density)] if density else []
         _check_labels(rows)
         if self.keep_draws:
-            builder.add_draws(sim, fit, (s.name for s in parameters.scalars), density)
+            names = [s.name for s in scalars if s.name in fit.draws]
+            builder.add_draws(task.sim, fit, names, density)
         row = {"status": "ok", "seconds": seconds, "refits": refits, "independent": fit.independent}
-        row["joint"] = joint_ranks(draws, parameters.columns, self.seed)
-        log = "\n".join(filter(None, [notice, shortened(output.text() + fit.log)]))
-        return row | {"log": log} | convergence.worst(parameters.columns) | fit.diagnostics, rows
+        row["log"] = "\n".join(filter(None, [notice, shortened(output.text() + fit.log)]))
+        if draws:
+            columns = parameters[0].columns
+            columns.update(draws.diverging_at(fit.sample_stats.get("diverging")))
+            row |= convergence.worst(columns) | {"joint": joint_ranks(draws, columns, self.seed)}
+        return row | diagnostics_of(fit), rows
 
-    def _converged_fit(self, sim: int, simulation: Simulation) -> Final[_Ranked]:
+    def _converged_fit(self, task: Task, simulation: Simulation) -> Final[_Ranked]:
         def examine(fit: Fit) -> tuple[_Ranked, bool]:
             check_diagnostics(fit)
-            fitted = FittedSimulation(sim, self.seed, sim, simulation, fit)
-            draws = fitted.parameters(self._ranked(fitted))
-            [rows] = rows_of([draws])
-            return (draws, rows), fit.independent or convergence.converged(rows.columns)
+            fitted = FittedSimulation(task.sim, self.seed, task.sim, simulation, fit)
+            scalars = self._ranked(fitted)
+            draws = fitted.parameters(scalars)
+            rows = list(rows_of([draws] if draws else []))
+            converged = all(convergence.converged(part.columns) for part in rows)
+            return _Ranked(fitted, scalars, draws, rows), fit.independent or converged
 
-        rng = seeded_stream(self.seed, sim, Purpose.FIT)
-        return final_fit(fits_of(self.backend, simulation.data, rng), examine, simulation.truth)
+        return final_fit(self._fits(task, simulation), examine, simulation.truth)
+
+    def _fits(self, task: Task, simulation: Simulation) -> Iterable[Fit]:
+        rng = seeded_stream(self.seed, task.sim, Purpose.FIT)
+        return fits_of(self.backend, simulation.data, rng)
 
     def _ranked(self, fitted: FittedSimulation) -> list[Scalars]:
         truth = fitted.simulation.truth
@@ -214,6 +243,13 @@ class Job:
                 f"Evaluating the log density raised {headline(error)}\n"
                 "To go without it, name the parameters to rank in `variables`."
             ) from error
+
+
+def diagnostics_of(fit: Fit) -> dict[str, float]:
+    """Its own, and those that its weights and evidence give."""
+    weighted = {} if fit.weights is None else {WEIGHTS_ESS: effective_size(fit.weights)}
+    evidence = {} if fit.log_evidence is None else {"log_evidence": fit.log_evidence}
+    return fit.diagnostics | weighted | evidence
 
 
 def set_up(plugin: Plugin, role: str) -> None:

@@ -1,6 +1,6 @@
 """Plots: results in, a matplotlib `Figure` out. None of them touches pyplot's state.
 
-All but `pairs` and `comparison` take the same arguments after the results:
+All but `pairs`, `tarp` and `comparison` take the same arguments after the results:
 
 - ``variables``: names, labels or glob patterns. By default, every quantity.
 - ``overlay``: draw the elements of an array in one panel.
@@ -11,8 +11,10 @@ Text replaces the plot's own, and None leaves it out. ``labels`` is a dict from 
 """
 
 from sbcray.plot.backends import comparison
+from sbcray.plot.distances import tarp
 from sbcray.plot.estimates import contraction, dependence, recovery
 from sbcray.plot.one_fit import pairs
+from sbcray.plot.probabilities import reliability
 from sbcray.plot.ranks import coverage, coverage_diff, ecdf, ecdf_diff, rank_hist
 
 __all__ = [
@@ -26,4 +28,6 @@ __all__ = [
     "pairs",
     "rank_hist",
     "recovery",
+    "reliability",
+    "tarp",
 ]

@@ -52,6 +52,7 @@ def pairs(
     view = filters.select(view, as_patterns(variables), view.one_backend(backend))
     fit = StoredFit(view, _worst_fit(view) if sim is None else sim, None)
     fit.require_ok()
+    fit = fit.unweighted()
     quantities, hidden = _quantities(view, fit, whole_number(most, "most", 1))
     shown, count = list(quantities), len(quantities)
     logged = _logged(view, quantities, log)

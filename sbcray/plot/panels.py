@@ -80,10 +80,18 @@ class Plot(Protocol):
     ) -> Figure: ...
 
 
-def panels(heading: str, x: str, y: str, key: str, joint: bool = False) -> Callable[[Draw], Plot]:
+def panels(
+    heading: str,
+    x: str,
+    y: str,
+    key: str,
+    joint: bool = False,
+    only: Callable[[View], list[str]] | None = None,
+) -> Callable[[Draw], Plot]:
     """Make a plot out of a function that draws one panel. `key` explains its marks.
 
     `joint` says that it needs ranks alone, and so can show those of a pair or a whole array.
+    `only` gives the labels of the quantities that it can show, if that is not all.
     """
 
     def decorate(draw: Draw) -> Plot:
@@ -102,7 +110,7 @@ def panels(heading: str, x: str, y: str, key: str, joint: bool = False) -> Calla
             view = view_of(results)
             shown, omitted = _joint(view, variables) if joint else {}, list[str]()
             if not shown:
-                shown, omitted = _chosen(view, variables, overlay, most)
+                shown, omitted = _chosen(view, variables, overlay, most, only)
             columns = min(4, math.ceil(len(shown) ** 0.5)) if len(shown) > 4 else len(shown)
             rows = math.ceil(len(shown) / columns)
             count = counted(view.fits["sim"].nunique(), "simulation")
@@ -121,7 +129,7 @@ def panels(heading: str, x: str, y: str, key: str, joint: bool = False) -> Calla
                 )
                 up = text(ylabel, own_y or y) if own_y or index % columns == 0 else None
                 label_axes(axes, across, up)
-            _legend(figure, list(view.sets), labels)
+            legend(figure, list(view.sets), labels)
             return figure
 
         for attribute in ("__name__", "__qualname__", "__doc__", "__module__"):
@@ -150,11 +158,18 @@ def _joint(view: View, label: object) -> dict[str, list[Series]]:
 
 
 def _chosen(
-    view: View, variables: str | Iterable[str] | None, overlay: bool, most: int
+    view: View,
+    variables: str | Iterable[str] | None,
+    overlay: bool,
+    most: int,
+    only: Callable[[View], list[str]] | None,
 ) -> tuple[dict[str, list[Series]], list[str]]:
     """The series of each panel, and a note on what is left out."""
     limit = whole_number(most, "most", 1)
-    stats = filters.select(view, as_patterns(variables), None).stats.drop_duplicates("variable")
+    selected = filters.select(view, as_patterns(variables), None)
+    stats = selected.stats.drop_duplicates("variable")
+    if only and not stats.empty:
+        stats = stats[stats["variable"].isin(only(selected))]
     if stats.empty:
         raise SBCError(f"There are no ranks to plot.\n\n{display.as_text(view)}")
     panel_of = dict(zip(stats["variable"], stats["name" if overlay else "variable"], strict=True))
@@ -202,11 +217,11 @@ def _title(axes: Axes, words: Words, label: str, series: list[Series], marked: b
     axes.title.set(**shown, size=9, color=FAULT if tests and marked else "black")
 
 
-def _legend(figure: Figure, backends: list[str], labels: Labels) -> None:
+def legend(figure: Figure, backends: list[str], labels: Labels) -> None:
     if len(backends) > 1:
         handles = [Line2D([], [], color=COLOURS[i % len(COLOURS)]) for i in range(len(backends))]
-        legend = figure.legend(
+        drawn = figure.legend(
             handles, backends, loc="outside lower center", ncols=4, frameon=False, fontsize=9
         )
-        for backend, entry in zip(backends, legend.get_texts(), strict=True):
+        for backend, entry in zip(backends, drawn.get_texts(), strict=True):
             entry.set(**text(label_of(labels, backend) or True, backend))

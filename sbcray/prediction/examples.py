@@ -1,13 +1,13 @@
 """The simulations that predictions are learned from. No test may use them for the same rank."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from itertools import islice
 
 import numpy as np
 
 from sbcray.interfaces import Simulation
 from sbcray.prediction.features import Features
-from sbcray.prediction.predictor import Predictor, Predictors
+from sbcray.prediction.predictor import Predictor
 from sbcray.values import Values
 
 EXAMPLES = 256
@@ -36,17 +36,16 @@ class Examples:
             if not self._features.items:
                 break
 
-    def predictors(self, targets_of: Callable[[Values], Values]) -> Predictors:
-        """`targets_of` gives what to predict of a truth."""
+    def predictors(self, targets_of: Callable[[Values], Values]) -> dict[int, Predictor]:
+        """By the first id that each serves. `targets_of` gives what to predict of a truth."""
         targets = [targets_of(truth) for truth in self._truths]
         if not (any(targets) and self._features.items):
-            return Predictors()
+            return {}
         matrix = np.vstack(self._blocks)
-        counts: Sequence[int] = [len(matrix)]
-        if self._are_earlier:
-            counts = [count for count in _EARLIER if count <= len(matrix)]
-        each = [Predictor(self._features, matrix[:count], targets[:count]) for count in counts]
-        return Predictors(counts if self._are_earlier else [0], each)
+        if not self._are_earlier:
+            return {0: Predictor(self._features, matrix, targets)}
+        counts = [count for count in _EARLIER if count <= len(matrix)]
+        return {n: Predictor(self._features, matrix[:n], targets[:n]) for n in counts}
 
 
 def earlier_needed(n: int) -> int:

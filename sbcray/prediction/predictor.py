@@ -1,8 +1,8 @@
 """Predicting each truth from its data alone, and so where it should lie among the draws."""
 
 from bisect import bisect_right
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -62,20 +62,30 @@ def _columns(targets: Sequence[Values]) -> dict[str, range]:
     return {name: range(end - sizes[name], end) for name, end in zip(sizes, ends, strict=True)}
 
 
-@dataclass(frozen=True)
 class Predictors:
-    """Each serves the simulations from its start on, and has learned from none of those."""
+    """They are learned when first needed, or sent to a worker, since a run may have nothing to do.
 
-    starts: Sequence[int] = ()
-    each: Sequence[Predictor] = ()
+    Args:
+        learn: Gives each by the first id that it serves. It has learned from no such simulation.
+    """
+
+    def __init__(self, learn: Callable[[], dict[int, Predictor]] = dict) -> None:
+        self._learn = learn
+
+    @cached_property
+    def by_start(self) -> dict[int, Predictor]:
+        return self._learn()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"by_start": self.by_start}
 
     def predict(self, data: Mapping[int, Values]) -> dict[int, Prediction]:
-        served: dict[int, list[int]] = {}
+        starts, served = list(self.by_start), dict[int, list[int]]()
         for sim in data:
-            served.setdefault(bisect_right(self.starts, sim), []).append(sim)
+            served.setdefault(bisect_right(starts, sim), []).append(sim)
         predictions = dict.fromkeys(served.pop(0, ()), Prediction())  # before the first start
         for count, sims in served.items():
-            found = self.each[count - 1].predict([data[sim] for sim in sims])
+            found = self.by_start[starts[count - 1]].predict([data[sim] for sim in sims])
             predictions |= zip(sims, found, strict=True)
         return predictions
 

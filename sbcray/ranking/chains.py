@@ -31,7 +31,7 @@ _USUAL_CHAINS = 16
 def as_sampled(fit: Fit, names: Iterable[str]) -> tuple[Fit, str]:
     """The fit laid out as the draws of `names` show that it was made, and a notice or ``""``."""
     arrays = [fit.draws[name] for name in names if name in fit.draws]
-    if not arrays:
+    if not arrays or (fit.weights is not None and fit.independent):  # nested samples come sorted
         return fit, ""
     chains, length = arrays[0].shape[:2]
     if fit.independent:
@@ -42,7 +42,8 @@ def as_sampled(fit: Fit, names: Iterable[str]) -> tuple[Fit, str]:
     if not _autocorrelated([array.swapaxes(0, 1) for array in arrays]):
         return fit, MANY_CHAINS
     draws, stats = _swapped(fit.draws), _swapped(fit.sample_stats)
-    return replace(fit, draws=draws, sample_stats=stats), SWAPPED
+    weights = None if fit.weights is None else fit.weights.T
+    return replace(fit, draws=draws, sample_stats=stats, weights=weights), SWAPPED
 
 
 def _swapped(arrays: dict[str, Array]) -> dict[str, Array]:

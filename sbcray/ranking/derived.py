@@ -9,7 +9,7 @@ from sbcray.errors import SBCError, headline, quoted
 from sbcray.interfaces import Fit, Simulation
 from sbcray.ranking.rounding import epsilon_of, narrowed
 from sbcray.usercode.arguments import ByName
-from sbcray.values import NUMBERS, Array, Values, copied, plain
+from sbcray.values import NUMBERS, Array, Values, copied, plain, pooled
 
 
 class vectorized:
@@ -53,11 +53,12 @@ class Evaluation:
                 f"{quoted(fit.draws)} only. A study keeps the draws that its `variables` name."
             )
         self._data = copied({name: data[name] for name in names if name in data})
+        if not fit.draws:
+            raise SBCError(f"{function.role} needs draws, but the fit has only probabilities.")
         self.shape: tuple[int, int] = next(iter(fit.draws.values())).shape[:2]
         self._total = self.shape[0] * self.shape[1]
         read = [name for name in names if name in truth]
         self.epsilon = epsilon_of(*(truth[n] for n in read), *(fit.draws[n] for n in read))
-        # The truth goes last among the draws: one code path for both keeps exact ties exact.
         self._parameters = {name: _pooled(name, fit.draws[name], truth[name]) for name in read}
         if derived.vectorized:
             self._values, self._known = self._all_at_once(), np.ones(self._total + 1, dtype=bool)
@@ -118,10 +119,4 @@ class Evaluation:
 
 
 def _pooled(name: str, draws: Array, truth: Any) -> Array:
-    truth = np.asarray(truth)
-    if draws.shape[2:] != truth.shape:
-        raise SBCError(
-            f'The truth "{name}" has shape {truth.shape}, but the fit\'s has {draws.shape[2:]}.'
-        )
-    joined = draws.reshape(draws.shape[0] * draws.shape[1], *truth.shape)
-    return narrowed(np.concatenate([joined, truth[None]]), epsilon_of(truth, draws))
+    return narrowed(pooled(name, draws, truth), epsilon_of(truth, draws))

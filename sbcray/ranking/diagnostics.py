@@ -12,7 +12,8 @@ from scipy.special import ndtri
 
 from sbcray.values import Array
 
-COLUMNS = ("mean", "sd", "q5", "median", "q95", "rhat", "ess_bulk", "ess_tail")
+QUANTILES = {"q5": 0.05, "median": 0.5, "q95": 0.95}
+COLUMNS = ("mean", "sd", *QUANTILES, "rhat", "ess_bulk", "ess_tail")
 
 # Scalars are taken in blocks of about this many draws, which stay in the processor's cache.
 _BLOCK = 40_000
@@ -49,7 +50,7 @@ def _describe_block(draws: Array, independent: bool, out: Array) -> None:
     ordered = np.sort(flat, axis=1)
     constant = ordered[:, 0] == ordered[:, -1]
     out[0, constant], out[1, constant] = ordered[constant, 0], 0  # whatever the sums' rounding
-    out[2:5] = _quantiles(ordered, np.array([0.05, 0.5, 0.95])).T
+    out[2:5] = _quantiles(ordered, np.array([*QUANTILES.values()])).T
     if independent:
         out[6:] = total
         return

@@ -1,13 +1,15 @@
 """From the named values of fits to rows of stats."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from sbcray.errors import SBCError, quoted
 from sbcray.interfaces import LOG_DENSITY, Fit, Simulation
+from sbcray.ranking import exact, weights
 from sbcray.ranking.derived import Derived, Evaluation
 from sbcray.ranking.rounding import DOUBLE, epsilon_of
 from sbcray.ranking.scalars import Patterns, Scalars, scalars_of
@@ -30,15 +32,18 @@ class Rows:
     columns: Columns
 
     def column(self, name: str) -> Array:
-        """NaN if these rows have no such column."""
+        """Blank if these rows have no such column."""
         if name in self.columns:
             return self.columns[name]
-        return np.full(len(self.columns["pit"]), np.nan)
+        return np.full(len(self.columns["pit"]), None if name == "probabilities" else np.nan)
 
 
 @dataclass(frozen=True)
 class ScalarDraws:
-    """Scalars of one fit, ready to summarise. `draws` is shaped ``(scalar, chain, draw)``."""
+    """Scalars of one fit, ready to summarise. `draws` is shaped ``(scalar, chain, draw)``.
+
+    Of weighted draws it holds those that were accepted, and `weighted` has the summaries of all.
+    """
 
     sim: int
     scalars: list[Scalars]
@@ -47,6 +52,7 @@ class ScalarDraws:
     noise: Array
     epsilon: Array
     independent: bool
+    weighted: Columns = field(default_factory=dict)
 
     def diverging_at(self, diverging: Array | None) -> Columns:
         """Each scalar's median over the draws that diverged, if any did."""
@@ -74,12 +80,31 @@ class FittedSimulation:
         )
         return [scalars for scalars in every if scalars.labels]
 
-    def parameters(self, scalars: list[Scalars]) -> ScalarDraws:
-        """The truth beside the fit's draws of it. Anything that does not line up is an error."""
+    def exact(self, scalars: list[Scalars]) -> list[Rows]:
+        """The stats of those that the fit gives probabilities of."""
+        rows = []
+        for one in (s for s in scalars if s.name in self.fit.probabilities):
+            truth = np.asarray(self.simulation.truth[one.name])
+            chances = self.fit.probabilities[one.name]
+            exact.check(one.name, truth, chances)
+            chosen = truth.ravel()[one.positions], chances.reshape(truth.size, -1)[one.positions]
+            noise = self._noise(one, truth.size)[:, 0]
+            rows.append(Rows([self.sim], [one], exact.summarise(*chosen, noise)))
+        return rows
+
+    def parameters(self, scalars: list[Scalars]) -> ScalarDraws | None:
+        """The truth beside the fit's draws of it, unless all are `exact`.
+
+        Anything that does not line up is an error.
+        """
         truth, draws = self.simulation.truth, self.fit.draws
+        scalars = [s for s in scalars if s.name not in self.fit.probabilities]
+        if not scalars:
+            return None
         if lacking := [s.name for s in scalars if s.name not in draws]:
+            has = [*draws, *self.fit.probabilities]
             raise SBCError(
-                f"The truth has {quoted(lacking)}, but the fit has only {quoted(draws)}.\n"
+                f"The truth has {quoted(lacking)}, but the fit has only {quoted(has)}.\n"
                 "Use the model's names in the generator, or choose what to rank with `variables`."
             )
         for name in (s.name for s in scalars):
@@ -98,10 +123,14 @@ class FittedSimulation:
         )
 
     def derived(self, derived: Derived, thinning: Thinning | None = None) -> ScalarDraws | Rows:
-        evaluation = Evaluation(derived, self.simulation, self.fit)
+        fit = self.fit if derived.vectorized else self.unweighted
+        evaluation = Evaluation(derived, self.simulation, fit)
         name, truth = derived.name, evaluation.truth
         scalars = scalars_of(name, truth.shape)
-        if derived.vectorized or not truth.size:
+        if not truth.size:
+            empty = np.empty((0, 1, 1))
+            return ScalarDraws(self.sim, [scalars], empty, empty, empty, empty, fit.independent)
+        if derived.vectorized:
             return self._scalar_draws(
                 [scalars], {name: truth}, {name: evaluation.draws()}, evaluation.epsilon
             )
@@ -136,7 +165,28 @@ class FittedSimulation:
         true, stacked, noise, epsilon = (
             np.concatenate(p, dtype=np.float64) for p in zip(*parts, strict=True)
         )
-        return ScalarDraws(self.sim, scalars, true, stacked, noise, epsilon, self.fit.independent)
+        weighted = {}
+        if self.fit.weights is not None:
+            flat = stacked.reshape(len(stacked), self.fit.weights.size)
+            weighted = weights.describe(true, flat, self.fit.weights.ravel())
+            stacked = flat[:, None, self._accepted]
+        independent = self.fit.independent
+        return ScalarDraws(self.sim, scalars, true, stacked, noise, epsilon, independent, weighted)
+
+    @cached_property
+    def _accepted(self) -> Array:
+        assert self.fit.weights is not None
+        rng = tie_stream(self.seed, self.stream, " weights")
+        return weights.accepted(self.fit.weights.ravel(), self.fit.independent, rng)
+
+    @property
+    def unweighted(self) -> Fit:
+        """The accepted draws alone, as one chain."""
+        if self.fit.weights is None:
+            return self.fit
+        at = np.unravel_index(self._accepted[None], self.fit.weights.shape)
+        draws = {name: values[at] for name, values in self.fit.draws.items()}
+        return replace(self.fit, draws=draws, weights=None, sample_stats={})
 
     def _noise(self, scalars: Scalars, size: int) -> Array:
         return tie_stream(self.seed, self.stream, scalars.name).random((size, 2))[scalars.positions]
@@ -164,7 +214,7 @@ def rows_of(
 
 
 def _kind(part: ScalarDraws) -> object:
-    return part.draws.shape[1:], part.independent
+    return part.draws.shape[1:], part.independent, bool(part.weighted)
 
 
 def _summarised(parts: list[ScalarDraws], thinning: Thinning | None) -> Rows:
@@ -172,10 +222,11 @@ def _summarised(parts: list[ScalarDraws], thinning: Thinning | None) -> Rows:
         np.concatenate([getattr(part, field) for part in parts])
         for field in ("truth", "draws", "noise", "epsilon")
     )
+    weighted = {k: np.concatenate([part.weighted[k] for part in parts]) for k in parts[0].weighted}
     return Rows(
         [part.sim for part in parts for _ in part.scalars],
         [scalars for part in parts for scalars in part.scalars],
-        summarise(truth, draws, noise, epsilon, parts[0].independent, thinning),
+        summarise(truth, draws, noise, epsilon, parts[0].independent, thinning) | weighted,
     )
 
 

@@ -4,9 +4,8 @@ Each scalar is standardised over the kept draws and the truth together. Those ro
 for a right model, so any function of a row has a uniform rank.
 """
 
-from collections.abc import Iterator
 from functools import lru_cache
-from itertools import zip_longest
+from itertools import accumulate, zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ import numpy as np
 from sbcray.ranking import ranks, rounding
 from sbcray.ranking.diagnostics import describe, smaller_ess
 from sbcray.ranking.fitted import ScalarDraws
+from sbcray.ranking.scalars import Scalars
 from sbcray.ranking.stats import Columns
 from sbcray.streams import tie_stream
 from sbcray.values import Array
@@ -25,7 +25,7 @@ LARGEST_UNPOOLED = 3
 
 # A sum over many elements magnifies what autocorrelation is left, so this thins twice as much.
 _DRAWS_PER_RANK = 2 * ranks.DRAWS_PER_RANK
-_DECIMALS = 5  # where one scalar is a function of another, only rounding would decide
+_RESOLUTION = 1e-5  # where one scalar is a function of another, only rounding would decide
 
 
 class Joint(NamedTuple):
@@ -38,44 +38,59 @@ class Joint(NamedTuple):
     pit: float
 
 
+Key = tuple[str, str, str, int]
+
+
 def joint_ranks(part: ScalarDraws, columns: Columns, seed: int) -> list[Joint]:
-    """`columns` are the stats of `part`."""
+    """Of one fit. `columns` are the stats of `part`."""
     if len(part.truth) < 2:
         return []
-    arrays = {name: rows for name, rows in _rows(part) if len(rows) > LARGEST_UNPOOLED}
-    pooled = _kept_and_truth(part, columns, list(arrays.values()))
+    pooled = kept_and_truth(part, columns)
+    keys, [pits] = joint_pits(part.scalars, pooled[None], tie_stream(seed, part.sim, ""))
+    return [Joint(*key, pit) for key, pit in zip(keys, pits.tolist(), strict=True) if pit >= 0]
+
+
+def joint_pits(
+    scalars: list[Scalars], pooled: Array, rng: np.random.Generator
+) -> tuple[list[Key], Array]:
+    """From `pooled`, shaped ``(fit, scalar, row)``. They are NaN where the members stand still."""
     centres, z = _standardised(pooled)
-    moves = np.asarray(z.any(axis=1))
-
-    labels = [label for scalars in part.scalars for label in scalars.labels]
-    pairs = _pairs(tuple(rows for _, rows in _rows(part)))
-    first, second = pairs[:, moves[pairs].all(axis=0)]
+    moves = np.asarray(z.any(axis=2))
+    labels = [label for one in scalars for label in one.labels]
+    first, second = _pairs(tuple(_rows(scalars).values()))
     keys = [(PAIR, labels[a], labels[b], 2) for a, b in zip(first, second, strict=True)]
-    values = [_agreement(z[first], z[second])]
-    for name, rows in arrays.items():
-        if moves[rows].any():
-            keys += [(kind, name, name, len(rows)) for kind in POOLED]
-            values.append(_pooled(z[rows][moves[rows]], centres[rows][moves[rows]]))
+    values, known = [_agreement(z[:, first], z[:, second])], [moves[:, first] & moves[:, second]]
+    for name, rows in _arrays(scalars).items():
+        keys += [(kind, name, name, rows.stop - rows.start) for kind in POOLED]
+        values.append(_pooled(z[:, rows], centres[:, rows], moves[:, rows]))
+        known.append(np.repeat(moves[:, rows].any(axis=1, keepdims=True), len(POOLED), axis=1))
 
-    rounded = np.vstack(values).round(_DECIMALS)
-    truth, noise = rounded[:, -1:], tie_stream(seed, part.sim, "").random(len(keys))
-    below, tied = (rounded < truth).sum(axis=1), (rounded == truth).sum(axis=1)
-    pits = (below + noise * tied) / rounded.shape[1]
-    return [Joint(*key, pit) for key, pit in zip(keys, pits.tolist(), strict=True)]
-
-
-def _rows(part: ScalarDraws) -> Iterator[tuple[str, range]]:
-    end = 0
-    for scalars in part.scalars:
-        start, end = end, end + len(scalars.labels)
-        yield scalars.name, range(start, end)
+    rounded = np.rint(np.concatenate(values, axis=1) / _RESOLUTION)
+    truth = rounded[..., -1:]
+    below, tied = (
+        np.count_nonzero(rounded < truth, axis=2),
+        np.count_nonzero(rounded == truth, axis=2),
+    )
+    pits = (below + rng.random(below.shape) * tied) / rounded.shape[2]
+    return keys, np.where(np.hstack(known), pits, np.nan)
 
 
-def _kept_and_truth(part: ScalarDraws, columns: Columns, arrays: list[range]) -> Array:
+def _rows(scalars: list[Scalars]) -> dict[str, range]:
+    ends = accumulate(len(one.labels) for one in scalars)
+    return {s.name: range(end - len(s.labels), end) for s, end in zip(scalars, ends, strict=True)}
+
+
+def _arrays(scalars: list[Scalars]) -> dict[str, slice]:
+    rows = _rows(scalars)
+    return {k: slice(v.start, v.stop) for k, v in rows.items() if len(v) > LARGEST_UNPOOLED}
+
+
+def kept_and_truth(part: ScalarDraws, columns: Columns) -> Array:
     """A row for each scalar, with the truth last. All share one thinning."""
     total = part.draws.shape[1] * part.draws.shape[2]
     count = min(ranks.MAX_RANK, total)
     if not part.independent:
+        arrays = _arrays(part.scalars).values()
         sizes = [smaller_ess(columns), *(_ess_of_sums(part, columns, rows) for rows in arrays)]
         fewest = np.fmin.reduce(np.concatenate(sizes), initial=np.inf)
         count = int(np.clip(fewest / _DRAWS_PER_RANK, 1, count))
@@ -85,23 +100,25 @@ def _kept_and_truth(part: ScalarDraws, columns: Columns, arrays: list[range]) ->
     return rounding.comparable(np.column_stack([kept, part.truth]), part.epsilon)
 
 
-def _ess_of_sums(part: ScalarDraws, columns: Columns, rows: range) -> Array:
+def _ess_of_sums(part: ScalarDraws, columns: Columns, rows: slice) -> Array:
     """An array's mean or spread may mix far more slowly than any of its elements."""
     mean, sd = (columns[name][rows, None, None] for name in ("mean", "sd"))
     with np.errstate(all="ignore"):
-        z = (part.draws[rows.start : rows.stop] - mean) / sd
+        z = (part.draws[rows] - mean) / sd
     z[~np.isfinite(z)] = 0
     return smaller_ess(describe(np.stack([z.sum(axis=0), np.square(z).sum(axis=0)])))
 
 
 def _standardised(pooled: Array) -> tuple[Array, Array]:
-    """Each row's mean, and its z-scores. Those of a constant or infinite row are 0."""
+    """Means and z-scores along the last axis. Both are 0 where it is constant or not finite."""
     with np.errstate(all="ignore"):
-        centres = pooled.mean(axis=1)
-        deviations = pooled - centres[:, None]
-        z = deviations / np.sqrt(np.square(deviations).mean(axis=1, keepdims=True))
-    usable = np.isfinite(z).all(axis=1) & (pooled != pooled[:, :1]).any(axis=1)
-    return centres, np.where(usable[:, None], z, 0)
+        centres = pooled.mean(axis=-1)
+        deviations = pooled - centres[..., None]
+        sds = np.sqrt(np.square(deviations).mean(axis=-1))
+        usable = np.isfinite(sds) & (sds > 0) & (pooled != pooled[..., :1]).any(axis=-1)
+        return np.where(usable, centres, 0), np.where(
+            usable[..., None], deviations / sds[..., None], 0
+        )
 
 
 @lru_cache(maxsize=64)
@@ -122,11 +139,13 @@ def _agreement(a: Array, b: Array) -> Array:
     return np.asarray(2 * a * b / np.maximum(a * a + b * b, 1e-12))
 
 
-def _pooled(z: Array, centres: Array) -> Array:
-    """The `POOLED` functions of each column of `z`."""
-    mean = z.mean(axis=0)
-    _, [trend] = _standardised(centres[None])
-    slope = (z * trend[:, None]).mean(axis=0)
-    deviations = z - mean
-    neighbours = (deviations[1:] * deviations[:-1]).sum(axis=0) / len(z)
-    return np.array([mean, np.square(deviations).mean(axis=0), slope, np.abs(mean), neighbours])
+def _pooled(z: Array, centres: Array, moves: Array) -> Array:
+    """The `POOLED` functions of an array's elements, shaped ``(fit, function, row)``."""
+    count = np.maximum(moves.sum(axis=1, keepdims=True), 1)
+    mean = z.sum(axis=1) / count
+    deviations = (z - mean[:, None]) * moves[..., None]
+    _, trend = _standardised((centres - centres.sum(axis=1, keepdims=True) / count) * moves)
+    spread = np.square(deviations).sum(axis=1) / count
+    slope = (z * trend[..., None]).sum(axis=1) / count
+    neighbours = (deviations[:, 1:] * deviations[:, :-1]).sum(axis=1) / count
+    return np.stack([mean, spread, slope, np.abs(mean), neighbours], axis=1)

@@ -76,7 +76,9 @@ def _plots(view: View) -> Iterator[str]:
         yield f'<div class="scroll wide">{overview}</div>'
         yield f"<p>The {_MOST_QUANTITIES} most suspect of {len(ranking):,} quantities follow.</p>"
     for variable in ranking[:_MOST_QUANTITIES]:
-        kinds = plot.ecdf_diff, plot.rank_hist, plot.recovery, plot.dependence
+        is_exact = any(variable in table.chances for table in view.tables.values())
+        second = plot.reliability if is_exact else plot.rank_hist
+        kinds = plot.ecdf_diff, second, plot.recovery, plot.dependence
         images = "".join(
             _image(kind(view, variable, most=1), f"{kind.__name__} of {variable}") for kind in kinds
         )

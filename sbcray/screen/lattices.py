@@ -14,8 +14,9 @@ import numpy as np
 from scipy.special import softmax
 
 from sbcray.model import Density
+from sbcray.ranking.diagnostics import QUANTILES
+from sbcray.ranking.exact import without_draws
 from sbcray.ranking.fitted import Rows
-from sbcray.ranking.ranks import MAX_RANK, cells_of
 from sbcray.ranking.scalars import Scalars
 from sbcray.screen.directions import Direction
 from sbcray.values import Array
@@ -114,26 +115,15 @@ def rows_of_lattices(every: Sequence[Lattices]) -> list[Rows]:
     # Each point stands for the step around it, which adds a variance of 1 / 12.
     sd = steps * np.sqrt(variance + 1 / 12)
     mean = first + steps * centre
-    columns = {"truth": truth, "pit": pit, "mean": mean, "centre": mean, "sd": sd}
-    columns |= {"middle": mean, "spread": sd}
-    for name, share in (("q5", 0.05), ("median", 0.5), ("q95", 0.95)):
+    columns = without_draws(pit, mean, sd) | {"truth": truth}
+    for name, share in QUANTILES.items():
         place = (below <= share).sum(axis=1) - 1
         within = (share - below[rows, place]) / weights[rows, place]
         columns[name] = first + steps * (place + within - 0.5)
     columns["z_score"] = (truth - mean) / sd
     sims = [lattices.sim for lattices in every for _ in lattices.directions]
     scalars = [scalar(d.name, d.label, d.place) for d in directions]
-    return [Rows(sims, scalars, completed(columns))]
-
-
-def completed(columns: dict[str, Array]) -> dict[str, Array]:
-    """With the columns that a fit's stats have too, and that cannot be NaN."""
-    count = len(columns["pit"])
-    return (
-        {"rank": cells_of(columns["pit"]), "max_rank": np.full(count, MAX_RANK)}
-        | {"nan_draws": np.zeros(count, int), "unreliable": np.zeros(count, bool)}
-        | columns
-    )
+    return [Rows(sims, scalars, columns)]
 
 
 @lru_cache(maxsize=4096)

@@ -1,6 +1,5 @@
 """Screening a model: from each simulation to its lattices."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -9,14 +8,15 @@ import numpy as np
 from sbcray.errors import SBCError, headline, quoted
 from sbcray.interfaces import LOG_DENSITY, Simulation
 from sbcray.model import Density, Layout, Model, NoDensity
+from sbcray.ranking.exact import without_draws
 from sbcray.ranking.fitted import Rows
 from sbcray.screen.directions import Direction, directions_of, in_prior, targets
-from sbcray.screen.lattices import Lattices, completed, scalar
+from sbcray.screen.lattices import Lattices, scalar
 from sbcray.screen.parts import parts_of, varying_items
 from sbcray.screen.steps import Steps
 from sbcray.screen.support import OutsideSupport, parameters_in, position_of
 from sbcray.streams import Purpose, stream
-from sbcray.values import Array, Coords, Values
+from sbcray.values import Coords, Values
 
 SCREEN_VERSION = 1
 """Raise it when a change would give a stored screen other ranks."""
@@ -79,7 +79,7 @@ class Screen:
             raise NoDensity("Its density cannot be evaluated at the truths.")
 
     def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"_prior": None}  # compiled, so each worker makes its own
+        return vars(self) | {"_prior": None, "_any_density": None}  # which are compiled
 
     def _learn_steps(self, pilots: list[Simulation]) -> list[Layout]:
         layouts, errors = [], []
@@ -89,7 +89,7 @@ class Screen:
                 _require_parameters(density, truth)
                 self._learn(sim, density, truth, alone=False)
                 layouts.append(density.layout)
-                self._bound_data = data
+                self._any_density = density  # any prediction is valid, so its bounds serve all
             except SBCError:
                 raise
             except Exception as error:  # as with a fit, it may be only these data
@@ -131,22 +131,14 @@ class Screen:
         rest = tuple(index for index in self.parts.prior if index != statement)
         return self.density(self._pilot.data, rest)
 
-    def targets_of(self) -> Callable[[Values], Values]:
-        """A function from a truth to the values of its directions, for predictions to learn.
-
-        Any prediction is valid, so one data set's constraints serve for all.
-        """
-        density = self.density(self._bound_data)
-
-        def of_truth(truth: Values) -> Values:
-            try:
-                position = density.unconstrained(parameters_in(truth, density))
-            except (SBCError, ValueError, RuntimeError):
-                return {}
-            with np.errstate(all="ignore"):
-                return targets(position, density.layout.coordinates)
-
-        return of_truth
+    def targets_of(self, truth: Values) -> Values:
+        """The values of its directions, for predictions to learn."""
+        try:
+            position = self._any_density.unconstrained(parameters_in(truth, self._any_density))
+        except (SBCError, ValueError, RuntimeError):
+            return {}
+        with np.errstate(all="ignore"):
+            return targets(position, self._any_density.layout.coordinates)
 
     def screens_alone(self, sim: int) -> bool:
         return bool(self.parts.screened_alone) and (sim < _ALL_ALONE or not sim % _THEN_EVERY)
@@ -194,8 +186,9 @@ class Screen:
 
 def outside_support(sim: int) -> Rows:
     """The row that says so, as a fit's would."""
-    columns: dict[str, Array] = {"truth": np.array([-np.inf]), "pit": np.zeros(1)}
-    return Rows([sim], [scalar(LOG_DENSITY, LOG_DENSITY)], completed(columns))
+    unknown = np.full(1, np.nan)
+    columns = without_draws(np.zeros(1), unknown, unknown) | {"truth": np.array([-np.inf])}
+    return Rows([sim], [scalar(LOG_DENSITY, LOG_DENSITY)], columns)
 
 
 def _require_parameters(density: Density, truth: Values) -> None:

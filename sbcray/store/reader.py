@@ -29,7 +29,7 @@ class Reader:
     Only a few files of arrays are held at a time, so memory does not grow with the draws.
     """
 
-    def __init__(self, store: Folder | Location, owner: object = None) -> None:
+    def __init__(self, store: Folder | Location) -> None:
         self.folder = folder_at(store)
         self._follow(read_manifest(self.folder))
 

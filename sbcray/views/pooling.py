@@ -42,10 +42,16 @@ def pooled(first: View, second: View) -> View:
             first.settings.stop_early or second.settings.stop_early,
             min(first.settings.share, second.settings.share),
         ),
-        first.generator if first.generator == second.generator else {},
+        first.generator if _same_generator(first, second) else {},
         first.derived | second.derived,
         screens=second.screens
         | {k: v for k, v in first.screens.items() if v.diagnoses or k not in second.screens},
+    )
+
+
+def _same_generator(first: View, second: View) -> bool:
+    return all(
+        first.generator.get(k) == second.generator.get(k) for k in ("fingerprint", "settings")
     )
 
 

@@ -34,21 +34,22 @@ def derive(view: View, quantities: tuple[Derived, ...]) -> View:
 
 def thin(view: View, thinning: Thinning) -> View:
     names = list(view.stats["name"].unique())
+    # Simulations may differ in their parameters, as those of several models do.
+    firsts = view.fits[view.fits["sim"].isin(view.stats.drop_duplicates("name")["sim"])]
+    parameters = {name for origin in view.origins(firsts) for name in view.simulation(origin).truth}
 
     def ranker(
         fitted: FittedSimulation, density: tuple[float, Array] | None
     ) -> Iterator[ScalarDraws | Rows]:
-        truth = fitted.simulation.truth
-        if parameters := fitted.scalars(
-            tuple(n for n in names if n in fitted.fit.draws and n not in view.derived)
-        ):
-            yield fitted.parameters(parameters)
+        has = (fitted.fit.draws.keys() | fitted.fit.probabilities.keys()) - view.derived.keys()
+        scalars = fitted.scalars(tuple(name for name in names if name in has))
+        yield from filter(None, [fitted.parameters(scalars), *fitted.exact(scalars)])
         for name in names:
             if name in view.derived:
                 yield fitted.derived(view.derived[name], thinning)
             elif name == LOG_DENSITY and density:
                 yield fitted.log_density(*density)
-            elif name not in truth and name != LOG_DENSITY:
+            elif name not in {*parameters, LOG_DENSITY}:
                 raise SBCError(
                     f'"{name}" was derived, and its function is not stored, so it cannot be '
                     "thinned. Leave it out with select, then derive it again."

@@ -18,9 +18,11 @@ def scope(view: View) -> list[str]:
     tables = [table.tested for table in view.tables.values() if table.tested.variables]
     covered = dict.fromkeys(phrase for table in tables[:1] for phrase in _covered(table))
     missed = dict.fromkeys(phrase for table in tables for phrase in _missed(table))
+    has_draws = any(set(table.variables) - table.chances.keys() for table in tables)
     missed["whether the model suits real data"] = None
     return [
-        f"Covered: {'; '.join(covered)}. {_sensitivity(view.verdict)}",
+        f"Covered: {'; '.join(covered)}.",
+        *([_sensitivity(view.verdict)] if has_draws else []),
         f"Not covered: {'; '.join(missed)}.",
     ]
 
@@ -30,6 +32,8 @@ def _covered(table: RankTable) -> Iterator[str]:
     yield f"the ranks {own}" + (", and their dependence on the data" if _has_data(table) else "")
     if table.screened and len(set(table.names)) > 1:
         yield "how each parameter depends on the others"
+    if exact := [label for label in table.variables if label in table.chances]:
+        yield f"the bias and confidence of the probabilities of {listed(exact)}"
     if pairs := _pairs(table):
         yield f"the correlation of {counted(len(pairs), 'pair')}"
     members = table.joint.members.values() if table.joint else ()

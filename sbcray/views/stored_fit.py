@@ -1,5 +1,6 @@
 """One fit, for a close look."""
 
+import copy
 from functools import cached_property
 from typing import Any
 
@@ -47,6 +48,16 @@ class StoredFit:
         return self._fit.draws
 
     @property
+    def weights(self) -> Array | None:
+        """Shaped ``(chain, draw)``, if the draws are weighted."""
+        return self._fit.weights
+
+    @property
+    def probabilities(self) -> dict[str, Array]:
+        """For each exact discrete quantity, the chances of 0, 1, ... along the last axis."""
+        return self._fit.probabilities
+
+    @property
     def sample_stats(self) -> dict[str, Array]:
         return self._fit.sample_stats
 
@@ -61,16 +72,27 @@ class StoredFit:
             return evaluation.truth, evaluation.draws()
         return (np.asarray(self.truth[name]), self.draws[name]) if name in self.draws else None
 
+    def unweighted(self) -> "StoredFit":
+        """The same fit with only the draws that were accepted by their weights."""
+        other = copy.copy(self)
+        if self.weights is not None:
+            other._fit = self._view.fitted(self._origin)[0].unweighted
+        return other
+
     def require_ok(self) -> None:
         if self.status != "ok":
             raise SBCError(f"Simulation {self.sim} has no draws, as its fit failed:\n{self.log}")
 
     def to_arviz(self) -> Any:
-        """The posterior, sampler statistics and data, in the installed ArviZ's own container."""
+        """The posterior, sampler statistics and data, in the installed ArviZ's own container.
+
+        ArviZ has no weights, so it gets the draws that were accepted by theirs.
+        """
         self.require_ok()
+        fit = self.unweighted()
         groups = {
-            "posterior": self.draws,
-            "sample_stats": self.sample_stats,
+            "posterior": fit.draws,
+            "sample_stats": fit.sample_stats,
             "observed_data": self.data,
         }
         return inference_data(groups, self.coords)

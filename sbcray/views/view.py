@@ -21,14 +21,27 @@ from sbcray.interfaces import Simulation
 from sbcray.ranking.derived import Derived
 from sbcray.ranking.fitted import FittedSimulation
 from sbcray.ranking.stats import Thinning
+from sbcray.store.arrays import Roles
 from sbcray.store.batch import FITS, fit_of
-from sbcray.store.manifest import Dropped, FitSet, Screening
-from sbcray.store.reader import Reader
+from sbcray.store.manifest import Dropped, FitSet, Manifest, Screening
 from sbcray.values import Array
 
 # Stored with each fit, but not part of `Results.fits`. Here their names start with "_".
 HIDDEN = ("set", "seed", "stream", "independent", "log", "joint")
 _NAMES_STATUS = re.compile(r"(?!lambda ).*\bstatus\b", re.DOTALL)  # the column, not a data item
+
+
+class Source(Protocol):
+    """Where a view's fits are: a store's `Reader`, or the arrays that a user holds."""
+
+    @property
+    def manifest(self) -> Manifest: ...
+
+    def tables(self) -> tuple[pa.Table, pa.Table, pa.Table]: ...
+
+    def simulation(self, sim: int, attempts: int = 1) -> Simulation: ...
+
+    def draws(self, fit_set: str, sim: int) -> Roles: ...
 
 
 class Origin(NamedTuple):
@@ -60,7 +73,7 @@ class View:
     fits: pd.DataFrame
     stats: pd.DataFrame
     covariates: pd.DataFrame
-    readers: tuple[Reader, ...]
+    readers: tuple[Source, ...]
     dropped: tuple[Dropped, ...] = ()
     thinning: Thinning | None = None
     settings: Settings = field(default_factory=Settings)
@@ -70,7 +83,7 @@ class View:
     screens: dict[str, Screening] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, reader: Reader, totals: Mapping[str, int] | None = None) -> "View":
+    def of(cls, reader: Source, totals: Mapping[str, int] | None = None) -> "View":
         """The store's current fits; of simulations below each backend's total, if given."""
         fits, stats, covariates = reader.tables()
         manifest = reader.manifest
@@ -153,6 +166,9 @@ class View:
         fits = self.of_backend(self.fits, backend)
         table = RankTable.of(self.of_backend(self.stats, backend), self.covariates)
         table = table.with_joint(fits["sim"].to_numpy(), pa.array(fits["_joint"]))
+        # A filter or a failure chooses by the data, which changes how often each outcome comes.
+        if not self.dropped and (fits["status"] == "ok").all():
+            table = replace(table, outcomes=self.generator.get("outcomes", {}))
         if not self.screened:
             return table
         return replace(table, screened=True, provisional=self.screens[backend].provisional)

@@ -63,7 +63,7 @@ def test_the_contracts_catch_broken_plug_ins():
 
 def test_assert_calibrated_fails_with_the_findings_and_on_inconclusive(tmp_path):
     assert len(assert_calibrated(Study(toys.normal, toys.exact, seed=1), 50, workers=0).fits) == 50
-    with pytest.raises(AssertionError, match="mu  the posterior is too high"):
+    with pytest.raises(AssertionError, match="mu, the posterior is too high"):
         assert_calibrated(
             Study(toys.normal, toys.distorted(shift=1), seed=1, store=tmp_path), 10**5, workers=0
         )

@@ -13,7 +13,8 @@ from sbcray import plot
 from tests.conftest import run
 
 matplotlib.use("agg")
-PANELLED = [getattr(plot, name) for name in plot.__all__ if name not in ("pairs", "comparison")]
+SPECIAL = "pairs", "comparison", "tarp", "reliability"
+PANELLED = [getattr(plot, name) for name in plot.__all__ if name not in SPECIAL]
 AWKWARD = r"$\oops{$ <b>, [1]"
 
 
@@ -131,7 +132,13 @@ def words(figure):
 
 @pytest.mark.parametrize("name", plot.__all__)
 def test_every_word_of_a_plot_can_be_set_or_left_out(name):
-    results, draw = run(toys.normal, toys.distorted(shift=2), 30), getattr(plot, name)
+    def generator(rng):
+        return {"mu": rng.binomial(1, 0.9)}, {}
+
+    def fit(data, rng):
+        return {"mu": rng.binomial(1, 0.1, 99)}
+
+    results, draw = run(generator, fit, 30), getattr(plot, name)
     axes = [] if name == "pairs" else ["xlabel", "ylabel"]
     assert not words(draw(results, **dict.fromkeys(["title", "caption", "labels", *axes])))
     own = {key: f"our {key}" for key in ["title", "caption", *axes]}

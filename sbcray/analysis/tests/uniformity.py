@@ -111,13 +111,14 @@ def _explain_scale(table: RankTable, column: int, statistic: Statistic) -> Expla
     return Explanation(TOO_NARROW if narrow else TOO_WIDE, size)
 
 
+SPREADS = FixedBet(0.2, cell_probabilities(0, np.array([0.3, 0.5, 0.7, 0.85, 1.2, 1.45, 2, 3])))
 SCALE = Test(
     "scale",
     share=0.15,
     statistic=partial(_score_statistic, "scale"),
     explain=_explain_scale,
     bets=(
-        FixedBet(0.2, cell_probabilities(0, np.array([0.3, 0.5, 0.7, 0.85, 1.2, 1.45, 2, 3]))),
+        SPREADS,
         FixedBet(0.05, cell_probabilities((BOTH_WAYS * [0.4, 1.2]).ravel(), np.c_[[0.6, 1.6]])),
     ),
 )
