@@ -88,9 +88,15 @@ class BatchBuilder:
     def add_draws(
         self, sim: int, fit: Fit, names: Iterable[str], density: tuple[float, Array] | None
     ) -> None:
-        draws = {name: fit.draws[name] for name in names}
-        coords = _flat({name: fit.coords[name] for name in draws if name in fit.coords})
-        roles: Roles = {"draws": draws, "sample_stats": fit.sample_stats, "coords": coords}
+        draws = {name: fit.draws[name] for name in names if name in fit.draws}
+        labelled = [name for name in (*draws, *fit.probabilities) if name in fit.coords]
+        roles: Roles = {
+            "draws": draws,
+            "sample_stats": fit.sample_stats,
+            "exact": fit.probabilities,
+            "weights": {} if fit.weights is None else {"weights": fit.weights},
+            "coords": _flat({name: fit.coords[name] for name in labelled}),
+        }
         if density:
             roles[LOG_DENSITY] = dict(zip(("truth", "draws"), density, strict=True))
         self._draws.add(sim, roles)
@@ -145,7 +151,12 @@ def fit_of(roles: Roles, independent: bool) -> tuple[Fit, tuple[float, Array] | 
     """A fit's stored draws, and its log density at the truth and the draws."""
     coords, density = _nested(roles["coords"]), roles[LOG_DENSITY]
     fit = Fit(
-        roles["draws"], sample_stats=roles["sample_stats"], independent=independent, coords=coords
+        roles["draws"],
+        sample_stats=roles["sample_stats"],
+        independent=independent,
+        coords=coords,
+        weights=roles["weights"].get("weights"),
+        probabilities=roles["exact"],
     )
     return fit, (density["truth"], density["draws"]) if density else None
 

@@ -11,6 +11,7 @@ import sbcray
 from benchmarks import toys
 from sbcray.backends import Stan
 from sbcray.execution import staleness
+from sbcray.execution.learning import FIRST_EXAMPLE
 from sbcray.generators import Posterior
 from sbcray.store.folder import Disk
 from sbcray.store.manifest import read_manifest
@@ -195,7 +196,7 @@ def test_a_replay_that_is_short_of_time_is_whole_before_new_simulations_join(tmp
     def drawn(n):
         log.write_text("")
         run(generator, toys.exact, n, store=tmp_path / "store")
-        return set(map(int, log.read_text().split()))
+        return {sim for sim in map(int, log.read_text().split()) if sim < FIRST_EXAMPLE}
 
     drawn(300)
     assert len(drawn(300)) == 100

@@ -67,6 +67,24 @@ def test_names_shapes_dtypes_and_values_come_back_exactly(data, name, draws):
         np.testing.assert_array_equal(stored.draws[name], draws)
 
 
+def test_weights_and_exact_probabilities_come_back_and_survive_saving(tmp_path):
+    weights, chances = [1.0, 2.0, 0.5], [[0.25, 0.75], [0.5, 0.5]]
+    backends = {
+        "weighted": lambda data, rng: sbcray.Fit.of_independent(
+            {"z": np.eye(3, 2)}, weights=weights
+        ),
+        "exact": lambda data, rng: sbcray.Fit.of_probabilities({"z": chances}),
+    }
+    results = run(lambda rng: ({"z": [0, 1]}, {}), backends, 2)
+    results.save(tmp_path)
+    for found in (results, sbcray.load(tmp_path)):
+        assert found.fit(1, "weighted").weights.tolist() == [weights]
+        exact = found.fit(1, "exact")
+        assert exact.weights is None
+        assert exact._fit.probabilities["z"].tolist() == chances
+        assert found.stats.equals(results.stats)
+
+
 def test_pandas_columns_and_python_scalars_arrive_as_plain_values():
     frame = pd.DataFrame(
         {"n": pd.array([1, 2], "Int64"), "s": ["a", "é"], "c": pd.Categorical(["x", "y"])}
