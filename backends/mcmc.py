@@ -11,6 +11,7 @@ from sbcray.backends.budgets import AUTOMATIC, LIBRARY_DEFAULT, Budget
 from sbcray.backends.fits import log_densities
 from sbcray.errors import SBCError, quoted, whole_number
 from sbcray.interfaces import Backend, Fit
+from sbcray.model import Model
 from sbcray.values import Array, Values, copied, named_values
 
 Inits = Mapping[str, Any] | Callable[[Values], Mapping[str, Any]]
@@ -86,6 +87,10 @@ class MCMC(Backend):
     @abstractmethod
     def sample(self, data: Values, budget: Budget, seed: int) -> Fit:
         """One run of the sampler."""
+
+    def of_model(self, model: Model) -> "MCMC":
+        """A prepared copy with the same settings, for a model that was derived from its own."""
+        raise NotImplementedError
 
     @property
     def budgets(self) -> tuple[Budget, ...]:

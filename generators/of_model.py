@@ -1,20 +1,37 @@
 """What the generators that draw from a model's own prior share."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from sbcray.backends import backend_of
+from sbcray.backends import MCMC, backend_of
 from sbcray.errors import SBCError
-from sbcray.interfaces import Generator, prepared
-from sbcray.model import Model
+from sbcray.interfaces import Backend, Generator, prepared
+from sbcray.model import Derived, Model
 from sbcray.usercode.fingerprint import fingerprint
 from sbcray.values import NUMBERS_TEXT_TIMES, named_values
 
+DataOrFile = Mapping[str, Any] | str | os.PathLike[str]
+
+
+def names_of(responses: str | Iterable[str] | None, derives: bool) -> list[str] | None:
+    if responses is not None and not derives:
+        raise SBCError("Responses can be named only where a Stan program is its own simulator.")
+    return [responses] if isinstance(responses, str) else list(responses or ()) or None
+
+
+def adapted_to(derived: Derived | None, backend: Backend) -> Backend:
+    model = backend.as_model()
+    if derived and model and model.derives and isinstance(backend, MCMC):
+        return backend.of_model(model.fitting(derived))
+    return backend
+
 
 class OfModel(Generator):
-    def __init__(self, model: Any, data: Mapping[str, Any] | None) -> None:
+    def __init__(self, model: Any, data: DataOrFile | None) -> None:
         self._backend = backend_of(model)
         self.libraries = self._model.libraries
+        data = self._model.given_data(data)
         self.data = named_values({} if data is None else data, "data", NUMBERS_TEXT_TIMES)
         if self.data and self._model.holds_data:
             raise SBCError("This model holds its own data, so it takes no `data`.")

@@ -3,14 +3,25 @@
 Säilynoja, Schmitt, Bürkner and Vehtari (2025), arXiv 2502.03279.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
+from sbcray.backends import MCMC
 from sbcray.errors import SBCError, quoted
+from sbcray.generators.of_model import DataOrFile, adapted_to, names_of
 from sbcray.generators.sampled_truths import SampledTruths
-from sbcray.interfaces import BackendLike, Cached, Generator, Simulation, as_backend, prepared
+from sbcray.interfaces import (
+    Backend,
+    BackendLike,
+    Cached,
+    Generator,
+    Simulation,
+    as_backend,
+    prepared,
+)
+from sbcray.model import Derived
 from sbcray.usercode.fingerprint import fingerprint
 from sbcray.values import NUMBERS_TEXT_TIMES, Values, copied, named_values
 
@@ -20,38 +31,70 @@ class Posterior(Generator):
 
     Args:
         backend: Fits the observed data. Usually the one that is being checked.
-        observed: The real data. For `PyMC`, by default those that the model was built with.
+        observed: The real data. For `PyMC`, by default those that the model was built with. For
+            Stan, also the path of a data file.
         simulate: ``simulate(draw, observed, rng)`` returns the items that grow. Each array is
             appended to the observed one, and each whole number, such as ``N``, is added. For
-            `PyMC`, None simulates the observed design once more from the likelihood.
+            `PyMC` and Stan, None simulates the observed design once more from the likelihood.
+        responses: The data of a Stan program that are replicated, where it has no `simulate`. By
+            default, all that its statements give a density to.
     """
 
     by_id = from_mcmc = True
+    reason = ""
+    """Why it is used in place of the prior, for a verdict to say."""
+
+    _derived: Derived | None = None
 
     def __init__(
         self,
         backend: BackendLike,
-        observed: Mapping[str, Any] | None = None,
+        observed: DataOrFile | None = None,
         simulate: Callable[[Values, Values, np.random.Generator], Mapping[str, Any]] | None = None,
+        *,
+        responses: str | Iterable[str] | None = None,
     ) -> None:
         self.backend, self.function = as_backend(backend), simulate
         self.libraries = self.backend.libraries
         model = self.backend.as_model()
-        if (observed is None or simulate is None) and not (model and model.holds_data):
+        self._derives = bool(model and model.derives and simulate is None)
+        self.responses = names_of(responses, self._derives)
+        lacks_simulate = simulate is None and not self._derives
+        if (observed is None or lacks_simulate) and not (model and model.holds_data):
             raise SBCError("Posterior needs the observed data, and simulate(draw, observed, rng).")
-        self.observed = named_values(
-            {} if observed is None else observed, "data", NUMBERS_TEXT_TIMES
-        )
+        given: Any = model.given_data(observed) if model else observed
+        self.observed = named_values({} if given is None else given, "data", NUMBERS_TEXT_TIMES)
 
     def prepare(self) -> None:
         self.backend = prepared(self.backend)
         model = self.backend.as_model()
         if model:
             self.observed = model.observed_data(self.observed, to_replicate=self.function is None)
-        self._truths = SampledTruths(self.backend, self.observed, "the observed data")
+        sampler = self.backend
+        if model and self._derives:
+            self._derived = model.derived(self.observed, self.responses, replicates=True)
+            assert isinstance(sampler, MCMC)
+            assert self._derived.sampled
+            sampler = sampler.of_model(self._derived.sampled)
+        self._truths = SampledTruths(sampler, self.observed, "the observed data", self._derives)
 
     def fingerprint(self) -> str:
-        return fingerprint(self.backend.fingerprint(), self.observed, self.function)
+        named = [self.responses] if self.responses else []
+        return fingerprint(self.backend.fingerprint(), self.observed, self.function, *named)
+
+    def describe(self) -> dict[str, Any]:
+        if not self._derived:
+            return {}
+        doubt = (
+            f"In the fit of your own data, {self._truths.divergent:.1%} of the draws diverged, "
+            "so the sampler may miss a part of that posterior. Reparameterise, or raise "
+            "target_accept."
+        )
+        remarks = [*filter(None, [self.reason]), *self._derived.remarks]
+        return {"remarks": remarks, "doubts": [doubt] if self._truths.divergent else []}
+
+    def adapted(self, backend: Backend) -> Backend:
+        return adapted_to(self._derived, backend)
 
     def unconditioned(self) -> None:
         return None
@@ -61,12 +104,15 @@ class Posterior(Generator):
 
     def setup(self) -> None:
         model = self.backend.as_model()
-        if model and self.function is None:
+        if model and self.function is None and not self._derived:
             self._forward = model.forward(self.observed, conditional=True)
             model.require_independent_rows(self.observed, self._appended(self._rows(self.observed)))
 
     def simulate(self, rng: np.random.Generator) -> Simulation:
         draw, observed = self._truths.truth(rng), self.observed
+        if self._derived:
+            truth, data, _ = self._derived.simulate(rng, draw)
+            return Simulation(truth, data)
         if self.function:
             new = self.function(copied(draw), copied(observed), rng)
         else:

@@ -16,8 +16,6 @@ from sbcray.model import Forward, NotThePrior
 from sbcray.usercode.fingerprint import fingerprint
 from sbcray.values import NUMBERS_TEXT_TIMES, Coords, Values, copied, named_values
 
-_TARGET_ACCEPT = 0.95
-
 
 class PriorDraws(OfModel):
     """The truth comes from the model's prior, so there is no prior sampler to write.
@@ -59,8 +57,7 @@ class PriorDraws(OfModel):
             self._new_forward(conditional=True)  # it may refuse, before the prior is fitted
             alone = self._model.prior_alone()
             sampler = copy.copy(self._backend) if alone is None else prepared(backend_of(alone))
-            sampler.target_accept = sampler.target_accept or _TARGET_ACCEPT
-            self._truths = SampledTruths(sampler, self.data, "the prior")
+            self._truths = SampledTruths.of_prior(sampler, self.data)
         self.by_id = self.from_mcmc = self._truths is not None
 
     def _new_forward(self, conditional: bool) -> Forward:

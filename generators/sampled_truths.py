@@ -1,7 +1,9 @@
 """Truths that come from a sampler's fit, where they cannot be drawn directly."""
 
 import copy
+import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -21,22 +23,36 @@ from sbcray.values import Values, copied, plain
 
 _MOST_DIVERGENT = 0.002
 _MOST_PER_FIT = 2000
+_TARGET_ACCEPT = 0.95
+_DIVERGENT = "divergent__"
 
 
 class SampledTruths:
-    """Nearly independent draws of `backend` on `data`. Asking for more changes no earlier one."""
+    """Nearly independent draws of `backend` on `data`. Asking for more changes no earlier one.
 
-    def __init__(self, backend: Backend, data: Values, what: str) -> None:
+    Args:
+        on_trial: The sampler is what the study checks. So its divergences are no error, but a
+            result, `divergent`: their largest share in a fit. Only parameters are kept.
+    """
+
+    def __init__(self, backend: Backend, data: Values, what: str, on_trial: bool = False) -> None:
         self._backend, self._data, self._what = backend, data, what
+        self._on_trial, self.divergent = on_trial, 0.0
         self._compiled: Backend | None = None
         self._truths: list[Values] = []
+
+    @classmethod
+    def of_prior(cls, sampler: MCMC, data: Values) -> "SampledTruths":
+        sampler.target_accept = sampler.target_accept or _TARGET_ACCEPT
+        return cls(sampler, data, "the prior")
 
     def reserve(self, n: int, seed: int, remembered: Cached) -> None:
         self._truths, number = [], 0
         while len(self._truths) < n:
             key = fingerprint(self._backend.fingerprint(), self._data, seed, number)
             rng = seeded_stream(seed, number, Purpose.TRUTHS)
-            draws = remembered(key, partial(self._thinned, rng))
+            draws = dict(remembered(key, partial(self._thinned, rng)))
+            self.divergent = max(self.divergent, float(draws.pop(_DIVERGENT, 0)))
             available = len(next(iter(draws.values())))
             for index in range(min(available, n - len(self._truths))):
                 self._truths.append({name: plain(values[index]) for name, values in draws.items()})
@@ -47,7 +63,7 @@ class SampledTruths:
         return copied(self._truths[sim_of(rng)])
 
     def _thinned(self, rng: np.random.Generator) -> Values:
-        fit, (effective, problem), _, _ = final_fit(self._fits(rng), _examined)
+        fit, (effective, problem), _, _ = final_fit(self._fits(rng), self._examined)
         if problem:
             raise SBCError(
                 f"The fit of {self._what} cannot be trusted to give the truths: {problem}. Check "
@@ -58,7 +74,26 @@ class SampledTruths:
         [kept] = ranks.evenly_spaced(np.array([min(effective, total, _MOST_PER_FIT)]), total)
         rng.shuffle(kept)  # so that a small study has truths from every chain
         at = np.divmod(kept, length)
-        return {name: values[at] for name, values in fit.draws.items()}
+        draws = {name: values[at] for name, values in self._kept(fit).items()}
+        return draws | ({_DIVERGENT: np.array(_divergent(fit))} if _divergent(fit) else {})
+
+    def _kept(self, fit: Fit) -> Values:
+        names = self._backend.sampled_names() if self._on_trial else fit.draws
+        return {name: fit.draws[name] for name in names if name in fit.draws}
+
+    def _examined(self, fit: Fit) -> tuple[tuple[int, str | None], bool]:
+        effective, label, symptom = _effective_draws(replace(fit, draws=self._kept(fit)))
+        problem = f'"{label}"{self._declared(label)} has {symptom}' if symptom else None
+        if _divergent(fit) and not (problem or self._on_trial):
+            problem = f"it had {fit.diagnostics['divergences']} divergences"
+        return (effective, problem), problem is None
+
+    def _declared(self, label: str) -> str:
+        model = self._backend.as_model()
+        declaration = model.declarations().get(label.partition("[")[0]) if model else None
+        if not (declaration and declaration.source.file):
+            return ""
+        return f" ({declaration.source.file}, line {declaration.source.line})"
 
     def _fits(self, rng: np.random.Generator) -> Iterator[Fit]:
         if self._compiled is None:
@@ -81,16 +116,17 @@ def _leading_shape(fit: Fit) -> tuple[int, int]:
     return chains, length
 
 
-def _examined(fit: Fit) -> tuple[tuple[int, str | None], bool]:
-    effective, problem = _effective_draws(fit)
-    return (effective, problem), problem is None
+def _divergent(fit: Fit) -> float:
+    """The share of its draws that diverged, or 0 if that is too small to matter."""
+    share = fit.diagnostics.get("divergences", 0) / math.prod(_leading_shape(fit))
+    return share if share > _MOST_DIVERGENT else 0
 
 
-def _effective_draws(fit: Fit) -> tuple[int, str | None]:
-    """How many draws can pass for independent, or why none can."""
+def _effective_draws(fit: Fit) -> tuple[int, str, str]:
+    """How many draws can pass for independent; or none, with the worst quantity and its symptom."""
     chains, length = _leading_shape(fit)
     if fit.independent:
-        return chains * length, None
+        return chains * length, "", ""
     flat = [values.reshape(chains, length, values[0, 0].size) for values in fit.draws.values()]
     by_scalar = np.concatenate(flat, axis=2).transpose(2, 0, 1)
     columns = describe(by_scalar.astype(float))
@@ -101,8 +137,5 @@ def _effective_draws(fit: Fit) -> tuple[int, str | None]:
             labels += scalars_of(name, values.shape[2:]).labels
         worst = int(ess.argmin())
         rhat = columns["rhat"][worst]
-        return 0, f'"{labels[worst]}" has R-hat {rhat:.2f} and ESS {ess[worst]:.0f}'
-    divergences = fit.diagnostics.get("divergences", 0)
-    if divergences > _MOST_DIVERGENT * chains * length:
-        return 0, f"it had {divergences} divergences"
-    return int(ess.min() / ranks.DRAWS_PER_RANK), None
+        return 0, labels[worst], f"R-hat {rhat:.2f} and ESS {ess[worst]:.0f}"
+    return int(ess.min() / ranks.DRAWS_PER_RANK), "", ""

@@ -8,13 +8,14 @@ import numpy as np
 
 from sbcray.backends.mcmc import library_seed
 from sbcray.backends.stan.data import with_empty_arrays
-from sbcray.backends.stan.engine import Engine, raised
+from sbcray.backends.stan.derived.simulator import GIVEN
+from sbcray.backends.stan.engine import Bound, Engine, raised
 from sbcray.backends.stan.program import StanProgram, StanSource
 from sbcray.errors import SBCError, quoted
 from sbcray.interfaces import Generator, Simulation
 from sbcray.usercode.fingerprint import fingerprint
 from sbcray.usercode.output import native_output
-from sbcray.values import NUMBERS_TEXT_TIMES, named_values
+from sbcray.values import NUMBERS_TEXT_TIMES, Values, named_values
 
 _MOST_TRIES = 5000
 
@@ -24,12 +25,14 @@ class StanSimulator(Generator):
 
     Args:
         program: The path of a Stan file, or its text. It has no parameters.
-        data: The program's own data. It goes to the backend too.
+        data: The program's own data. They go to the backend too.
+            An item such as ``y_given`` may come as ``y``, if that is observed.
         observed: The generated quantities that are data. The others are the truth.
         include_paths: Folders for ``#include``.
     """
 
     libraries = ("stanli",)
+    _last: Bound | None = None
 
     def __init__(
         self,
@@ -67,12 +70,26 @@ class StanSimulator(Generator):
 
     def simulate(self, rng: np.random.Generator) -> Simulation:
         seed = library_seed(rng)
-        values = self._engine.bound(self.data, seed).outputs(seed)
+        values = self._bound(seed).outputs(seed)
         if raised(values):
             raise SBCError(self._cause())
         values |= {name: values[name].astype(np.int64) for name in self._integers & values.keys()}
         truth = {name: value for name, value in values.items() if name not in self.observed}
         return Simulation(truth, self.data | with_empty_arrays(values, self.observed))
+
+    @property
+    def _inputs(self) -> Values:
+        given = {name + GIVEN: self.data[name] for name in self.observed if name in self.data}
+        return given | self.data
+
+    def _bound(self, seed: int) -> Bound:
+        """Anew only if the seed decides transformed data."""
+        if self._last is None or self._engine.program.draws_data:
+            self._last = self._engine.bound(self._inputs, seed)
+        return self._last
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_last": None}
 
     def _cause(self) -> str:
         """stanli keeps back the error, but gives it if the same code runs as transformed data.
@@ -88,7 +105,7 @@ class StanSimulator(Generator):
             engine = Engine(StanProgram.of(blocks))
             with native_output():
                 for seed in range(1, _MOST_TRIES):
-                    engine.bound(self.data, seed)
+                    engine.bound(self._inputs, seed)
         except RuntimeError as error:
             return f"The Stan simulator's generated quantities raise an error: {error}"
         except SBCError:  # stanli lacks more in transformed data

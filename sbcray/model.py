@@ -119,6 +119,46 @@ class Forward(ABC):
         raise NotImplementedError
 
 
+class Normalised(NamedTuple):
+    """A density whose integral, divided by that of `rest`, is the evidence for the model.
+
+    Attributes:
+        density: With every constant that has a closed form.
+        responses: What its likelihood gives a density to. Empty if that is unknown.
+        rest: A model of the library's own: the part of the prior whose mass has no closed form.
+        rest_reads: The data items that this mass depends on.
+    """
+
+    density: Density
+    responses: frozenset[str]
+    rest: Any = None
+    rest_reads: frozenset[str] = frozenset()
+
+
+class Derived(ABC):
+    """Simulates from a model that states only a density, by reading its statements as draws.
+
+    Attributes:
+        remarks: What a verdict should say of it.
+        sampled: The model whose MCMC draws are to be the truths. None if it draws its own.
+        draws_prior: It has `prior_truth`.
+    """
+
+    remarks: list[str]
+    sampled: "Model | None" = None
+    draws_prior = False
+
+    @abstractmethod
+    def simulate(
+        self, rng: np.random.Generator, parameters: Values | None = None
+    ) -> tuple[Values, Values, int]:
+        """A truth, its data, and the attempts that they took."""
+
+    def prior_truth(self, rng: np.random.Generator) -> Values:
+        """One that was not drawn again for its data's sake."""
+        raise NotImplementedError
+
+
 class Model(ABC):
     """One library's model. A constructor only records it, and `prepare` reads it.
 
@@ -127,6 +167,7 @@ class Model(ABC):
         first_index: What its own language counts elements from.
         holds_data: It was built with data, which serve wherever a simulation gives none.
         simulates: It can draw data from its likelihood.
+        derives: It simulates through `derived`, and not through `forward`.
         constrained: Parameters that it leaves on their own scale, though they look bounded.
     """
 
@@ -134,6 +175,7 @@ class Model(ABC):
     first_index = 0
     holds_data = False
     simulates = True
+    derives = False
     constrained: Collection[str] = ()
     coords: Coords = MappingProxyType({})
     levels: Mapping[str, str] = MappingProxyType({})
@@ -171,6 +213,22 @@ class Model(ABC):
     ) -> Forward:
         """Raises `NotThePrior` where only a conditional one would be right."""
         raise NotImplementedError
+
+    def derived(self, data: Values, responses: list[str] | None, replicates: bool) -> Derived:
+        """From the prior, or else `replicates` of the data. By default it finds the responses."""
+        raise NotImplementedError
+
+    def fitting(self, derived: Derived) -> "Model":
+        """For one that `derives`: itself as it fits these simulations, with any replicates."""
+        raise NotImplementedError
+
+    def normalised(self, data: Values) -> Normalised:
+        """For bridge sampling. Raises an `SBCError` that names what cannot be normalised."""
+        raise NotImplementedError
+
+    def given_data(self, data: Any) -> Any:
+        """The data that a user gave, read if they are a file of the library's own."""
+        return data
 
     def prior_text(self, data: Values) -> str | None:
         """The prior, for a reader to check."""

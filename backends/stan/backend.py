@@ -16,7 +16,8 @@ from sbcray.backends.stan.data import part_names
 from sbcray.backends.stan.model import StanModel
 from sbcray.backends.stan.program import StanProgram, StanSource
 from sbcray.errors import SBCError
-from sbcray.interfaces import Fit
+from sbcray.interfaces import Fit, prepared
+from sbcray.model import Model
 from sbcray.usercode.fingerprint import fingerprint
 from sbcray.values import Array, Values
 
@@ -66,6 +67,12 @@ class StanBackend(MCMC):
 
     def as_model(self) -> StanModel:
         return self._model
+
+    def of_model(self, model: Model) -> "StanBackend":
+        assert isinstance(model, StanModel)
+        backend = copy.copy(self)
+        backend._model = model
+        return prepared(backend)
 
     @property
     def program(self) -> StanProgram:

@@ -140,13 +140,15 @@ class Bound:
         return None
 
     def outputs(self, seed: int, position: Array | None = None) -> Values:
-        """All that the program outputs at a position, or with no parameters.
+        """All that the program outputs at a position, or with no parameters."""
+        return self.repeated_outputs(seed, position, 1)[0]
 
-        stanli has no call for this, but a chain whose steps are too small to move gives it.
-        """
+    def repeated_outputs(self, seed: int, position: Array | None, count: int) -> list[Values]:
+        """stanli has no call for this, but a chain whose steps are too small to move gives it."""
         frozen = {"step_size": 1e-200, "adapt_engaged": False, "max_depth": 1, "inits": position}
-        fit = self.sample(chains=1, warmup=0, samples=1, seed=seed, **frozen)
-        return {name: fit[name][0] for name in fit.variables}
+        fit = self.sample(chains=1, warmup=0, samples=count, seed=seed, **frozen)
+        columns = {name: fit[name] for name in fit.variables}
+        return [{name: rows[at] for name, rows in columns.items()} for at in range(count)]
 
 
 def raised(outputs: Values) -> bool:

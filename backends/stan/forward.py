@@ -58,7 +58,7 @@ class StanForward(Forward):
 
         def computed(engine: Engine) -> Values:
             model = engine.bound(data, seed)
-            return model.outputs(seed, _position(model, parameters, inside))
+            return model.outputs(seed, position_of_draw(model, parameters, inside))
 
         try:
             outputs = computed(self._outputs)
@@ -96,8 +96,8 @@ def _moved_by(step: Array, model: Bound) -> str:
     return next(name for name in before if not np.array_equal(before[name], after[name]))
 
 
-def _position(model: Bound, parameters: Values, inside: Callable[[], Values]) -> Array:
-    """Of a draw that may have been rounded onto its bound. `inside` gives a point that is not."""
+def position_of_draw(model: Bound, parameters: Values, inside: Callable[[], Values]) -> Array:
+    """The draw may have been rounded onto its bound. `inside` gives a point that is not."""
     position = _finite_position(model, parameters)
     if position is not None:
         return position

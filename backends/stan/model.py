@@ -1,31 +1,41 @@
 """A Stan program as a `Model`, on the embedded Stan."""
 
-from functools import cached_property
+import os
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
+from sbcray.backends.stan.data_file import read_data
 from sbcray.backends.stan.density import StanDensity
+from sbcray.backends.stan.derived.flaws import unnormalised
+from sbcray.backends.stan.derived.posterior import StanReplicates
+from sbcray.backends.stan.derived.predictive import StanPredictive
+from sbcray.backends.stan.derived.reading import Reading
 from sbcray.backends.stan.engine import Bound, Engine, Lacking
 from sbcray.backends.stan.forward import StanForward
 from sbcray.backends.stan.prior_text import prior_text
-from sbcray.backends.stan.program import TEXT, StanSource
-from sbcray.backends.stan.syntax import Type, walk
+from sbcray.backends.stan.program import TEXT, StanProgram, StanSource
+from sbcray.backends.stan.syntax import Place, Type, walk
 from sbcray.backends.stan.terms import Terms
 from sbcray.errors import SBCError
-from sbcray.model import Model, NoDensity, NotThePrior, Source, Statement
+from sbcray.model import Derived, Model, NoDensity, NotThePrior, Source, Statement
 from sbcray.usercode.fingerprint import fingerprint
 from sbcray.values import Values, copied
 
 
 class StanModel(Model):
+    """`edited` is a program that sbcray made from the source, to stand in its place."""
+
     libraries = ("stanli",)
     first_index = 1
     simulates = False
+    derives = True
     _last: tuple[Values, int, Bound] | None = None
 
-    def __init__(self, source: StanSource) -> None:
-        self.source = source
+    def __init__(self, source: StanSource, edited: StanProgram | None = None) -> None:
+        self.source, self._edited = source, edited
 
     def __getstate__(self) -> dict[str, Any]:
         return {k: v for k, v in vars(self).items() if k not in ("_last", "_terms")}
@@ -34,7 +44,8 @@ class StanModel(Model):
         for cached in ("engine", "_terms", "has_unit_vector"):
             vars(self).pop(cached, None)
         self._engines: dict[tuple[int, ...], Engine] = {}
-        self.program = self.source.read()
+        self._written = self.source.read()
+        self.program = self._edited or self._written
 
     @cached_property
     def engine(self) -> Engine:
@@ -93,10 +104,19 @@ class StanModel(Model):
     def statements(self, data: Values) -> list[Statement]:
         if self.program.draws_data:
             raise NoDensity("Its transformed data are random, so each seed gives another density.")
-        return self._terms.statements
+        try:
+            flaws = {flaw.statement.place: flaw for flaw in unnormalised(Reading(self.program))}
+        except SBCError:
+            flaws = {}
+        statements = []
+        for statement in self._terms.statements:
+            flaw = flaws.get(Place(statement.source.file or TEXT, statement.source.line or 0))
+            text = f"This statement {flaw.reason}. {flaw.advice}" if flaw else ""
+            statements.append(replace(statement, flaw=text))
+        return statements
 
     def listing(self, statements: list[Statement]) -> list[Source]:
-        lines = zip(self.program.places, self.program.text.split("\n"), strict=True)
+        lines = zip(self._written.places, self._written.text.split("\n"), strict=True)
         return [Source(None if file == TEXT else file, line, code) for (file, line), code in lines]
 
     def declarations(self) -> dict[str, Statement]:
@@ -108,6 +128,19 @@ class StanModel(Model):
         if not conditional:
             raise NotThePrior("a Stan program only states a density", "Use PriorDraws.")
         return StanForward(self.engine, data)
+
+    def derived(self, data: Values, responses: list[str] | None, replicates: bool) -> Derived:
+        kind = StanReplicates if replicates else StanPredictive
+        return kind(self.engine, data, responses, partial(StanModel, self.source))
+
+    def fitting(self, derived: Derived) -> "StanModel":
+        assert isinstance(derived, StanPredictive | StanReplicates)
+        return StanModel(self.source, derived.fitted(self.program))
+
+    def given_data(self, data: Any) -> Any:
+        if not isinstance(data, str | os.PathLike):
+            return data
+        return read_data(data, wanted=self.source.read().words)
 
     def prior_text(self, data: Values) -> str:
         return prior_text(self.program, data)

@@ -1,6 +1,7 @@
 """From a syntax tree to Stan's text."""
 
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from sbcray.backends.stan import syntax as stan
 
@@ -18,18 +19,37 @@ _POWER = stan.PRECEDENCE["^"]
 _POSTFIX = _POWER + 1
 
 
+class Line(NamedTuple):
+    """`place` is that of the statement which it is a part of."""
+
+    text: str
+    place: stan.Place | None = None
+
+
+def program_lines(blocks: stan.Blocks) -> list[Line]:
+    names = sorted(blocks, key=_BLOCKS.index)
+    return [line for name in names for line in _braced(name, blocks[name])]
+
+
 def program_text(blocks: stan.Blocks) -> str:
-    lines: list[str] = []
-    for name in sorted(blocks, key=_BLOCKS.index):
-        lines += _braced(name, blocks[name])
-    return "\n".join(lines) + "\n"
+    return "".join(f"{line.text}\n" for line in program_lines(blocks))
 
 
 def statement_text(statement: stan.Statement) -> str:
-    return "\n".join(_lines(statement))
+    return "\n".join(line.text for line in _placed_lines(statement))
 
 
-def _lines(statement: stan.Statement) -> Iterator[str]:
+def expression_text(expression: stan.Expression) -> str:
+    return _text(expression)
+
+
+def _placed_lines(statement: stan.Statement) -> Iterator[Line]:
+    for line in _lines(statement):
+        text, place = Line(line) if isinstance(line, str) else line
+        yield Line(text, place or statement.place)
+
+
+def _lines(statement: stan.Statement) -> Iterator[str | Line]:
     match statement:
         case stan.Declaration(kind, name, value):
             yield f"{_type(kind)} {name}{' = ' if value else ''}{_text(value)};"
@@ -57,12 +77,13 @@ def _lines(statement: stan.Statement) -> Iterator[str]:
             raise TypeError(f"{statement!r} is not a Stan statement.")
 
 
-def _braced(heading: str, body: stan.Body) -> list[str]:
-    inner = [f"  {line}" for statement in body for line in _lines(statement)]
-    return [f"{heading} {{".lstrip(), *inner, "}"]
+def _braced(heading: str, body: stan.Body) -> list[Line]:
+    inner = [line for statement in body for line in _placed_lines(statement)]
+    indented = [Line(f"  {text}", place) for text, place in inner]
+    return [Line(f"{heading} {{".lstrip()), *indented, Line("}")]
 
 
-def _branches(branch: stan.If) -> list[str]:
+def _branches(branch: stan.If) -> list[Line]:
     lines = _braced(f"if ({_text(branch.condition)})", branch.body)
     while len(branch.otherwise) == 1 and isinstance(branch.otherwise[0], stan.If):
         branch = branch.otherwise[0]

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from sbcray.backends.stan.printer import program_text
+from sbcray.backends.stan.printer import program_lines
 from sbcray.backends.stan.syntax import Blocks, Call, Declaration, Place, walk
 from sbcray.errors import SBCError
 
@@ -104,9 +104,13 @@ class StanProgram:
 
     @classmethod
     def of(cls, blocks: Blocks) -> "StanProgram":
-        """A program that sbcray made from the user's."""
-        text = program_text(blocks)
-        return cls(text, [place for _, place in _placed(text, "sbcray's copy of the program", 1)])
+        """A program that sbcray made from the user's. Each line keeps its statement's place."""
+        lines = program_lines(blocks)
+        places = [
+            line.place or Place("sbcray's copy of the program", number)
+            for number, line in enumerate(lines, start=1)
+        ]
+        return cls("".join(f"{line.text}\n" for line in lines), places)
 
     def __getstate__(self) -> dict[str, Any]:
         """What a fit needs to know goes along, so that a worker has nothing to parse."""
@@ -119,6 +123,11 @@ class StanProgram:
             _SKIPPED, lambda m: m[0] if m[0][0] == '"' else " ", self.text, flags=re.DOTALL
         )
         return " ".join(uncommented.split())
+
+    @property
+    def words(self) -> set[str]:
+        """Among them are all of its names. This needs no parsing."""
+        return set(re.findall(r"\w+", self.code))
 
     @cached_property
     def blocks(self) -> Blocks:

@@ -6,7 +6,7 @@ kept: the printer puts in those that are needed.
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 _LOOSEST_FIRST = "||", "&&", "== !=", "< <= > >=", "+ -", "* / % .* ./", "\\ %/%", "prefix", "^ .^"
 PRECEDENCE = {
@@ -232,6 +232,22 @@ def walk(root: object) -> Iterator[Node]:
             pending += reversed(vars(item).values())
         elif isinstance(item, tuple):
             pending += reversed(item)
+
+
+T = TypeVar("T")
+
+
+def substituted(root: T, change: Callable[[Node], Node | None]) -> T:
+    """With each outermost node replaced for which `change` gives another."""
+    new: Any = root
+    if isinstance(root, Node):
+        new = change(root)
+        if new is None:
+            parts = {name: substituted(part, change) for name, part in vars(root).items()}
+            new = type(root)(**parts)
+    elif type(root) is tuple:
+        new = tuple(substituted(item, change) for item in new)
+    return cast(T, new)
 
 
 def rewritten(body: Body, change: Callable[[Statement], Iterable[Statement]]) -> Body:

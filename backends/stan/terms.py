@@ -29,6 +29,7 @@ class Terms:
     """
     Attributes:
         statements: One for each term, in the program's order.
+        located: The node of each, and what controls it.
         declarations: One for each parameter, which reads its sizes and bounds.
     """
 
@@ -42,19 +43,19 @@ class Terms:
         for each in located:
             if name := assigned_by(each.node):
                 self._assignments[name].append(each)
-        self._terms = [term for each in located for term in self._terms_in(each)]
+        self.located = [term for each in located for term in self._terms_in(each)]
         order = {id(each.node): index for index, each in enumerate(located)}
-        self._terms.sort(key=lambda term: order[id(term.node)])
-        self.statements = [self._statement(term) for term in self._terms]
+        self.located.sort(key=lambda term: order[id(term.node)])
+        self.statements = [self._statement(term) for term in self.located]
         self.declarations = {
-            node.name: Statement(_source(node), frozenset(), self._read(names_in(node.type)))
+            node.name: Statement(_source(node), frozenset(), self.read(names_in(node.type)))
             for node in program.declarations("parameters")
         }
 
     def program_with(self, statements: Collection[int]) -> StanProgram:
         """With only these terms, and only what they need."""
         dropped = {
-            id(term.node) for index, term in enumerate(self._terms) if index not in statements
+            id(term.node) for index, term in enumerate(self.located) if index not in statements
         }
         blocks = {k: body for k, body in self._blocks.items() if k != "generated quantities"}
         computed = {
@@ -67,7 +68,7 @@ class Terms:
         for node in blocks.get("transformed parameters", ()):
             is_bounded = isinstance(node, stan.Declaration) and node.type.bounds
             name = assigned_by(node)
-            if name and is_bounded and self._read([name]) <= self._parameters:
+            if name and is_bounded and self.read([name]) <= self._parameters:
                 read.add(name)
         return StanProgram.of(blocks | needed(computed, read))
 
@@ -87,23 +88,23 @@ class Terms:
     def _statement(self, term: _Located) -> Statement:
         node = term.node
         read = names_in(node.value if isinstance(node, stan.Assignment) else node)
-        feeding = self._feeding(read)
-        sides = [side for each in (term, *feeding) for side in _left_sides(each.node)]
-        variates = {name for side in sides for name in self._values(side, set())}
+        feeding = self.feeding(read)
+        sides = [side for each in (term, *feeding) for side in left_sides(each.node)]
+        variates = {name for side in sides for name in self.values(side, set())}
         feeders = [
-            Statement(_source(each.node), frozenset(), self._read(_inputs(each)))
+            Statement(_source(each.node), frozenset(), self.read(_inputs(each)))
             for each in feeding
             if _computes(each.node)
         ]
         return Statement(
             _source(node),
             frozenset(variates),
-            self._read([*read, *term.control]),
+            self.read([*read, *term.control]),
             feeders=tuple(feeder for feeder in feeders if feeder.reads & self._parameters),
             transformed=any(map(self._is_transform, sides)),
         )
 
-    def _feeding(self, names: Collection[str]) -> list[_Located]:
+    def feeding(self, names: Collection[str]) -> list[_Located]:
         """The assignments that these names depend on."""
         seen, waiting, feeding = set(), list(names), []
         while waiting:
@@ -115,12 +116,12 @@ class Terms:
                     waiting += _inputs(assignment)
         return feeding
 
-    def _read(self, names: Collection[str]) -> frozenset[str]:
+    def read(self, names: Collection[str]) -> frozenset[str]:
         """The parameters and data that these names depend on."""
-        inputs = [name for assignment in self._feeding(names) for name in _inputs(assignment)]
+        inputs = [name for assignment in self.feeding(names) for name in _inputs(assignment)]
         return frozenset(self._roots.intersection([*names, *inputs]))
 
-    def _values(self, expression: object, seen: set[str]) -> Iterator[str]:
+    def values(self, expression: object, seen: set[str]) -> Iterator[str]:
         """The parameters and data whose values make an expression, indices aside."""
         match expression:
             case stan.Name(name) if name in self._roots:
@@ -129,16 +130,16 @@ class Terms:
                 seen.add(name)
                 for assignment in self._assignments.get(name, ()):
                     node = assignment.node
-                    yield from self._values(getattr(node, "value", None), seen)
+                    yield from self.values(getattr(node, "value", None), seen)
                     if isinstance(node, stan.For) and not isinstance(node.over, stan.Range):
-                        yield from self._values(node.over, seen)
+                        yield from self.values(node.over, seen)
             case stan.Indexed(base):
-                yield from self._values(base, seen)
+                yield from self.values(base, seen)
             case tuple():
                 for part in expression:
-                    yield from self._values(part, seen)
+                    yield from self.values(part, seen)
             case stan.Expression() if not isinstance(expression, stan.Name):
-                yield from self._values(tuple(vars(expression).values()), seen)
+                yield from self.values(tuple(vars(expression).values()), seen)
 
     def _is_transform(self, side: stan.Expression) -> bool:
         match side:
@@ -148,7 +149,7 @@ class Terms:
                 return self._is_transform(first)
             case stan.Name(name) if name in self._roots:
                 return False
-        return bool(self._parameters.intersection(self._values(side, set())))
+        return bool(self._parameters.intersection(self.values(side, set())))
 
 
 def _located(body: stan.Body, control: frozenset[str]) -> Iterator[_Located]:
@@ -174,7 +175,7 @@ def _computes(node: stan.Statement) -> bool:
     return getattr(node, "value", None) is not None
 
 
-def _left_sides(node: stan.Statement) -> Iterator[stan.Expression]:
+def left_sides(node: stan.Statement) -> Iterator[stan.Expression]:
     """What a statement gives a density to."""
     if isinstance(node, stan.Distribution):
         yield node.variate

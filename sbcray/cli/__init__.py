@@ -30,17 +30,26 @@ _OPTIONS = {
 _STAN_OPTIONS = {
     "`variables`": "--variable",
     "observed has": "--observed has",
+    "`observed`": "--observed",
+    "with Posterior": "with `sbcray check --posterior`",
+    "Write a simulator in Stan or Python, and check against that": (
+        "Write a simulator in Stan, and give it as --simulator"
+    ),
     "sbcray.backends.CmdStan": "--backend cmdstan",
 }
 
 _IN_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _OUT_FILE = click.Path(dir_okay=False, path_type=Path)
-_store = click.argument("store", type=click.Path(path_type=Path))
+_store = click.argument("store", type=click.Path())
 _output = click.option("-o", "--output", type=_OUT_FILE, required=True, help="The file to write.")
 _json = click.option(
     "--json", "as_json", is_flag=True, help="Print the verdict as one JSON object."
 )
 _backend = click.option("--backend", help="Which backend, where the study has several.")
+_data = click.option("--data", type=_IN_FILE, help="Stan: the data, as JSON or an R dump.")
+_observed = click.option(
+    "--observed", multiple=True, help="Stan: a data item that is simulated. Repeatable."
+)
 
 
 class _Command(click.Command):
@@ -102,7 +111,9 @@ _STUDY_OPTIONS = [
     click.option(
         "--alpha", type=float, default=0.05, show_default=True, help="The false-alarm level."
     ),
-    click.option("--store", type=click.Path(path_type=Path), help="A folder to keep the fits in."),
+    click.option(
+        "--store", type=click.Path(), help="A folder, or s3://bucket/prefix, to keep the fits in."
+    ),
     click.option(
         "--workers", type=click.IntRange(0), help="0 runs without Ray.  [default: every CPU]"
     ),
@@ -112,11 +123,14 @@ _STUDY_OPTIONS = [
     click.option("--report", type=_OUT_FILE, help="Also write an HTML report."),
     _json,
     click.option(
-        "--simulator", type=_IN_FILE, help="Stan: a program that generates truth and data."
+        "--simulator",
+        type=_IN_FILE,
+        help="Stan: a program that generates truth and data.  [default: derived from the model]",
     ),
-    click.option("--data", type=_IN_FILE, help="Stan: the simulator's data, as CmdStan's JSON."),
+    _data,
+    _observed,
     click.option(
-        "--observed", multiple=True, help="Stan: a generated quantity that is data. Repeatable."
+        "--posterior", is_flag=True, default=None, help="Stan: use posterior SBC around the data."
     ),
     click.option(
         "--variable", "variables", multiple=True, help="Stan: rank only this. Repeatable."
@@ -150,7 +164,7 @@ def _study_options(command: Callable[..., None]) -> Callable[..., None]:
 def check(**options: Any) -> None:
     """Screen the model for a bug and its line, then fit it to check the sampler.
 
-    SOURCE is FILE.py[:NAME], which has a Study, or MODEL.stan with a Stan simulator.
+    SOURCE is FILE.py[:NAME], which has a Study, or MODEL.stan with its --data.
     """
     _carry_out(sbcray.Study.check, **options)
 
@@ -167,7 +181,7 @@ def run(stop_early: bool, **options: Any) -> None:
 def _carry_out(
     method: Callable[..., "Results"],
     source: str,
-    store: Path | None,
+    store: str | None,
     report: Path | None,
     as_json: bool,
     **options: Any,
@@ -191,9 +205,22 @@ def _carry_out(
 
 
 @main.command()
+@click.argument("model", type=_IN_FILE)
+@_data
+@_observed
+def simulator(model: Path, data: Path | None, observed: tuple[str, ...]) -> None:
+    """Print the simulator that is derived from a Stan program, to read, edit and keep."""
+    from sbcray.cli.studies import derived_simulator
+
+    with _prints_to_stderr(), _naming_options(_STAN_OPTIONS):
+        text = derived_simulator(model, data, observed)
+    click.echo(text, nl=False)
+
+
+@main.command()
 @_store
 @_json
-def summary(store: Path, as_json: bool) -> None:
+def summary(store: str, as_json: bool) -> None:
     """Print a store's verdict."""
     _conclude(sbcray.load(store), as_json)
 
@@ -202,7 +229,7 @@ def summary(store: Path, as_json: bool) -> None:
 @_store
 @click.argument("sim", type=int)
 @_backend
-def show(store: Path, sim: int, backend: str | None) -> None:
+def show(store: str, sim: int, backend: str | None) -> None:
     """Print one fit: its truth, data, diagnostics, ranks and log."""
     results = sbcray.load(store)
     fit = results.fit(sim, backend)
@@ -222,7 +249,7 @@ def show(store: Path, sim: int, backend: str | None) -> None:
 @click.option("--sim", type=int, help="For pairs.  [default: the worst fit]")
 @_backend
 def plot(
-    store: Path,
+    store: str,
     kind: str,
     output: Path,
     variables: tuple[str, ...],
@@ -244,7 +271,7 @@ def plot(
 @main.command()
 @_store
 @_output
-def report(store: Path, output: Path) -> None:
+def report(store: str, output: Path) -> None:
     """Write an HTML report."""
     sbcray.load(store).report(output)
 
@@ -253,7 +280,7 @@ def report(store: Path, output: Path) -> None:
 @_store
 @_output
 @click.option("--table", type=click.Choice(["stats", "fits"]), default="stats", show_default=True)
-def export(store: Path, output: Path, table: str) -> None:
+def export(store: str, output: Path, table: str) -> None:
     """Write a table as .csv or .parquet."""
     ending = _require_ending(output, ["csv", "parquet"])
     frame = getattr(sbcray.load(store), table)

@@ -1,7 +1,5 @@
 """The study that a command line describes."""
 
-import json
-import re
 import runpy
 import sys
 import traceback
@@ -9,12 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from sbcray.backends import CmdStan, Stan
+from sbcray.backends.mcmc import NUTS_ONLY
+from sbcray.backends.stan.data_file import read_data
+from sbcray.backends.stan.derived.code import NoPriorPredictive
+from sbcray.backends.stan.derived.listing import simulator_text
+from sbcray.backends.stan.engine import Engine
+from sbcray.backends.stan.program import StanSource
 from sbcray.errors import SBCError, quoted
-from sbcray.generators import StanSimulator
+from sbcray.generators import Posterior, PriorPredictive, StanSimulator
+from sbcray.interfaces import Generator, prepared
 from sbcray.study import Study
-from sbcray.values import Values
-
-_NOT_FINITE = {sign + word for sign in ("", "+", "-") for word in ("inf", "infinity", "nan")}
+from sbcray.values import named_values
 
 
 def python_study(source: str, stan_options: dict[str, Any]) -> Study:
@@ -49,45 +52,58 @@ def stan_study(
     simulator: Path | None = None,
     data: Path | None = None,
     observed: tuple[str, ...] = (),
+    posterior: bool = False,
     variables: tuple[str, ...] | None = None,
     seed: int | None = None,
     backend: str = "stan",
     **settings: Any,
 ) -> Study:
-    if not (simulator and observed):
-        raise SBCError("A Stan model needs --simulator SIM.stan, and --observed NAME for its data.")
-    names = [name.strip() for listed in observed for name in listed.split(",")]
-    generator = StanSimulator(simulator, read_data(data) if data else {}, names)
     method = "sample" if backend == "cmdstan" else backend
     sampler = Stan(model, **settings) if backend == "stan" else CmdStan(model, method, **settings)
+    if simulator and posterior:
+        raise SBCError(
+            "--posterior takes its truths from the data's fit, so it has no --simulator."
+        )
+    if simulator:
+        generator = _written(model, simulator, data, _names(observed))
+    else:
+        nuts = Stan(model, **{name: settings[name] for name in NUTS_ONLY if name in settings})
+        generator = _derived(nuts, data, _names(observed), posterior)
     return Study(generator, {backend: sampler}, seed=seed, variables=variables)
 
 
-def read_data(path: Path) -> Values:
-    """CmdStan's JSON, which spells infinity and NaN with or without quotes."""
+def derived_simulator(path: Path, data: Path | None, observed: tuple[str, ...]) -> str:
+    model = prepared(Stan(path)).as_model()
+    items = named_values(model.given_data(data), "data") if data else None
+    return simulator_text(model, items, _names(observed))
 
-    def unique(pairs: list[tuple[str, Any]]) -> Values:
-        if len(items := dict(pairs)) < len(pairs):
-            names = [name for name, _ in pairs]
-            raise ValueError(f"it gives {quoted(n for n in items if names.count(n) > 1)} twice")
-        return items
 
+def _names(options: tuple[str, ...]) -> list[str] | None:
+    return [name.strip() for listed in options for name in listed.split(",")] or None
+
+
+def _written(
+    model: Path, simulator: Path, data: Path | None, observed: list[str] | None
+) -> Generator:
+    fitted, drawing = StanSource.of(model).read(), StanSource.of(simulator).read()
+    if observed is None:
+        Engine(drawing)  # so that a syntax error is in stanc's words
+        generated = drawing.declared("generated quantities")
+        observed = [name for name in fitted.declared("data") if name in generated]
+    items = read_data(data, fitted.words | drawing.words) if data else {}
+    return StanSimulator(simulator, items, observed)
+
+
+def _derived(
+    nuts: Stan, data: Path | None, observed: list[str] | None, posterior: bool
+) -> Generator:
+    """The program's prior predictive, or else posterior SBC around the data."""
+    around = Posterior(nuts, data or {}, responses=observed)
+    if posterior:
+        return around
+    predictive = PriorPredictive(nuts, around.observed, observed=observed)
     try:
-        # CmdStan takes a bare Inf, which Python's JSON spells in full.
-        text = re.sub(
-            r'("(?:[^"\\]|\\.)*")|\bInf\b',
-            lambda m: m[1] or "Infinity",
-            path.read_text("utf-8-sig"),
-        )
-        items = json.loads(text, object_pairs_hook=unique)
-        if not isinstance(items, dict):
-            raise ValueError("it must hold one object of names and values")
-        return {name: _numbers(value) for name, value in items.items()}
-    except (ValueError, RecursionError) as error:
-        raise SBCError(f"{path} is not Stan data as JSON in UTF-8: {error}.") from None
-
-
-def _numbers(value: Any) -> Any:
-    if isinstance(value, list):
-        return [_numbers(element) for element in value]
-    return float(value) if isinstance(value, str) and value.lower() in _NOT_FINITE else value
+        return prepared(predictive)
+    except NoPriorPredictive as error:
+        around.reason = f"The program cannot be simulated from its prior. {error.reason}"
+        return around

@@ -12,7 +12,7 @@ import sbcray
 from benchmarks import toys
 from examples.simulators import STAN
 from sbcray import cli
-from sbcray.cli.studies import read_data
+from sbcray.backends.stan.data_file import read_data
 from tests.conftest import run
 
 STUDIES = """
@@ -118,10 +118,10 @@ def test_cmdstans_spellings_of_infinity_and_nan_are_read(tmp_path):
     text = '{"a": [Inf, -Inf, Infinity, "+inf", "-Infinity"], '
     text += '"Inf": [[NaN, "NaN"]], "note": "Inf here"}'
     (tmp_path / "d.json").write_text(text, "utf-8-sig")
-    data = read_data(tmp_path / "d.json")
+    data = read_data(tmp_path / "d.json", ["a", "Inf"])
     assert data["a"] == [np.inf, -np.inf, np.inf, np.inf, -np.inf]
     assert np.isnan(data["Inf"]).all()
-    assert data["note"] == "Inf here"
+    assert "note" not in data
 
 
 STAN_RUN = "run m.stan -n 5 --simulator sim.stan --observed y,X --data bad.json"
@@ -137,11 +137,11 @@ STAN_RUN = "run m.stan -n 5 --simulator sim.stan --observed y,X --data bad.json"
         ("run bad.py -n 5", "x = 1", "Define one"),
         ("run bad.py -n 5", "\n1 / 0", 'bad.py", line 2'),
         ("run bad.py -n 5", "def", "SyntaxError"),
-        ("run m.stan -n 5", "", "needs --simulator"),
+        ("run m.stan -n 5", "", "declares the data"),
         (STAN_RUN, '{"N": 50,\n "K": 3,}', "line 2"),
         (STAN_RUN, '{"N": 50, "K": 3, "N": 5}', '"N" twice'),
         (STAN_RUN, '{"N": 50}', 'declares the data "K"'),
-        (STAN_RUN, '{"N": 50, "K": null}', '"K" in the data'),
+        (STAN_RUN, '{"N": 50, "K": null}', '"K" holds null'),
         (STAN_RUN, '{"N": 50, "K": 2.5}', "name=K"),
         (STAN_RUN, "[1]", "one object"),
         ("summary .", "", "not an sbcray store"),

@@ -463,9 +463,9 @@ def test_the_doubled_prior_fails_and_the_fixed_model_passes(backend):
     assert_right(run(simulators.logistic, backend(STAN / "logistic.stan"), 200, workers=2))
 
 
-def test_the_log_density_alone_catches_a_lost_correlation():
+def test_the_log_density_catches_a_lost_correlation():
     results = run(toys.bivariate, Stan(planted.RIGHT_MARGINALS), 800)
-    assert set(results.verdict.findings["variable"]) == {"log_density"}
+    assert set(results.verdict.findings["variable"]) == {"log_density", "mu[0] & mu[1]"}
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -1,0 +1,1 @@
+"""A simulator derived from a Stan program's own statements."""

@@ -1,0 +1,155 @@
+"""Programs for posterior SBC: one draws a replicate of the data, and one fits both.
+
+Each replicated response has the distribution that its statement gives it at the observed data. So
+sizes, covariates, constants that were computed from the data, and a series' past all stay as they
+were observed, and the parameters mean what they did.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from sbcray.backends.stan import syntax as stan
+from sbcray.backends.stan.derived.code import statements, unconstrained, with_parts, zeros
+from sbcray.backends.stan.derived.cuts import cut, local, program_of
+from sbcray.backends.stan.derived.families import FAMILIES
+from sbcray.backends.stan.derived.inverses import root_of
+from sbcray.backends.stan.derived.nodes import Draw, Term
+from sbcray.backends.stan.derived.reading import Reading
+from sbcray.backends.stan.derived.sums import distribution_of
+from sbcray.backends.stan.derived.writing import NO_LIMITS, code_of, moved, with_draws
+from sbcray.backends.stan.program import StanProgram
+from sbcray.backends.stan.slicing import names_in
+
+REPLICATE = "_replicate"
+TALLY = "_tally"
+
+# The embedded Stan unrolls loops outside a `while`, which for a tally takes quadratic time.
+_ONCE = "{ int turns = 0; while (turns < 1) { turns += 1; body(); } }"
+
+
+def replicating(reading: Reading, responses: list[str]) -> StanProgram:
+    """It has the parameters, and generates a replicate of each response."""
+
+    def code(draw: Draw) -> stan.Body:
+        name = draw.solution.name
+        kind = reading.declared[name].type
+        return code_of(draw, name + REPLICATE, name, kind, NO_LIMITS, reading.names)
+
+    return _generating(
+        reading, {n: zeros(n + REPLICATE, _type(reading, n)) for n in responses}, code
+    )
+
+
+def tallying(reading: Reading) -> StanProgram:
+    """It generates how many times each element of each parameter and response is drawn."""
+
+    def code(draw: Draw) -> stan.Body:
+        element = moved(draw.solution.element, draw.solution.name + TALLY)
+        if not draw.shape.dimensions:
+            return statements("x = x + 1;", x=element)
+        if draw.shape.axes == 1:
+            return statements("x = to_array_1d(to_vector(x) + 1);", x=element)
+        return ()
+
+    tallies = {}
+    for name in [*reading.parameters, *reading.responses]:
+        kind = reading.declared[name].type
+        tallies[name] = zeros(
+            name + TALLY, replace(kind, name="real") if kind.name == "int" else kind
+        )
+    return _generating(reading, tallies, code, _ONCE)
+
+
+def _generating(
+    reading: Reading,
+    outputs: dict[str, stan.Declaration],
+    code: Callable[[Draw], stan.Body],
+    frame: str = "body();",
+) -> StanProgram:
+    def drawn(term: Term) -> stan.Body:
+        if not term.names & outputs.keys():
+            return ()
+        return with_draws(term.drawn, lambda d: code(d) if d.solution.name in outputs else ())
+
+    source = reading.program
+    body = cut(reading.body, drawn, wanted=[variable.name for variable in outputs.values()])
+    blocks = {
+        "parameters": source.blocks["parameters"],
+        "generated quantities": (
+            *outputs.values(),
+            *statements(frame, body=local(body), turns=reading.names.unused("turns")),
+        ),
+    }
+    for name in ("transformed data", "data"):  # a response may be missing, where it is not read
+        read = names_in(tuple(blocks.values()))
+        blocks[name] = cut(source.blocks.get(name, ()), lambda _: (), wanted=read)
+    return program_of(source, blocks)
+
+
+def doubled(reading: Reading, shapes: Mapping[str, tuple[int, ...]]) -> StanProgram:
+    """The program with the likelihood of these responses' replicates too."""
+    source, replicates = reading.program, []
+    for name, shape in shapes.items():
+        kind = _type(reading, name)
+        sizes = tuple(stan.Literal(str(size)) for size in shape)
+        outer = len(kind.dimensions)
+        kind = replace(kind, dimensions=sizes[:outer], sizes=sizes[outer:])
+        replicates.append(stan.Declaration(kind, name + REPLICATE))
+    likelihood = [term for term in reading.terms if term.names & shapes.keys()]
+    stretched = {name for term in likelihood for name in reading.stretched_by(term)}
+
+    def again(term: Term) -> stan.Body:
+        if term in reading.jacobians and term.reads & {*reading.parameters} <= stretched:
+            return term.stated
+        return _twin(term, set(shapes)) if term.names & shapes.keys() else ()
+
+    second = cut(reading.body, again, known=source.declared("transformed parameters"))
+    blocks = {name: body for name, body in source.blocks.items() if name != "generated quantities"}
+    blocks["data"] = (*blocks.get("data", ()), *replicates)
+    blocks["model"] = local(blocks.get("model", ())) + local(second)
+    return StanProgram.of(blocks)
+
+
+def _twin(term: Term, responses: set[str]) -> stan.Body:
+    """The term's density for the replicate: in its own words, where they name the response."""
+
+    def replicated(element: stan.Expression) -> stan.Expression:
+        return moved(element, f"{root_of(element)}{REPLICATE}")
+
+    def of_draw(draw: Draw) -> stan.Body:
+        if draw.solution.name not in responses:
+            return ()
+        change: dict[stan.Node, stan.Node] = {
+            draw.solution.element: replicated(draw.solution.element)
+        }
+        if draw.mass:
+            return with_parts(term.stated, change)
+        return (replace(draw.law, variate=with_parts(draw.law.variate, change)),)
+
+    def of_density(node: stan.Node) -> stan.Node | None:
+        law = distribution_of(node)
+        if law is None:
+            return None
+        variate = stan.substituted(law.variate, of_variate)
+        if isinstance(node, stan.Call):
+            return replace(node, arguments=(variate, *law.arguments))
+        return replace(law, variate=variate)
+
+    def of_variate(node: stan.Node) -> stan.Node | None:
+        if isinstance(node, stan.Name | stan.Indexed) and root_of(node):
+            return replicated(node) if root_of(node) in term.names & responses else node
+        return None
+
+    stated = stan.substituted(term.stated, of_density)
+    is_direct = stated != term.stated and term.names <= responses
+    if is_direct and not any(draw.mass for draw in term.draws):
+        return stated
+    return with_draws(term.drawn, of_draw)
+
+
+def _type(reading: Reading, name: str) -> stan.Type:
+    """A replicate has no bounds, and is real wherever its distribution is."""
+    kind = unconstrained(reading.declared[name].type)
+    laws = [draw.law for term in reading.terms_of(name) for draw in term.draws]
+    is_real = any(law.family in FAMILIES and FAMILIES[law.family].variate == "r" for law in laws)
+    return replace(kind, name="real") if kind.name == "int" and is_real else kind

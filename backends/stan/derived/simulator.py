@@ -1,0 +1,460 @@
+"""Stan programs that draw from another's prior and likelihood, in an order that works."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from functools import cached_property
+
+from sbcray.backends.stan import syntax as stan
+from sbcray.backends.stan.derived.code import (
+    ONE,
+    ZERO,
+    NoPriorPredictive,
+    expression,
+    number,
+    statements,
+    unconstrained,
+    values_in,
+)
+from sbcray.backends.stan.derived.cuts import cut, local, placed, program_of
+from sbcray.backends.stan.derived.families import FAMILIES, FAMILIES_OF_TYPES
+from sbcray.backends.stan.derived.inverses import DRAWN, Solution, root_of
+from sbcray.backends.stan.derived.nodes import Draw, Term
+from sbcray.backends.stan.derived.reading import Reading
+from sbcray.backends.stan.derived.shapes import Shape, Shapes
+from sbcray.backends.stan.derived.writing import (
+    NO_LIMITS,
+    bounds_of,
+    code_of,
+    cutting,
+    until,
+    with_draws,
+)
+from sbcray.backends.stan.program import StanProgram
+from sbcray.backends.stan.slicing import assigned_by, names_in
+from sbcray.errors import listed
+
+GIVEN = "_given"
+"""Ends the name under which a simulator reads a response as it was in the data."""
+
+_UNIFORM = {"simplex": "dirichlet", "corr_matrix": "lkj_corr"}
+_BOUNDED_TYPES = "cholesky_factor_corr", "unit_vector", *_UNIFORM
+
+# Each sweep computes all again, and makes the one next draw.
+_SWEPT = """{
+  int sweep = 0;
+  int draws = 1;
+  while (sweep < draws) {
+    sweep += 1;
+    draws = 0;
+    body();
+  }
+}"""
+
+
+class NotForward(Exception):
+    """The prior is no sequence of draws, because of this statement."""
+
+    def __init__(self, statement: stan.Statement, reason: str) -> None:
+        super().__init__(statement, reason)
+        self.statement, self.reason = statement, reason
+
+
+class Simulator:
+    """Raises `NoPriorPredictive` where neither forward draws nor MCMC can give truths."""
+
+    def __init__(self, reading: Reading) -> None:
+        self._reading, self._names = reading, reading.names
+        self._parameters, self._responses = reading.parameters, reading.responses
+        self._shapes = Shapes({name: v.type for name, v in reading.declared.items()})
+        program, read = reading.program, reading.variates.terms.read
+        self._transformed_data = program.blocks.get("transformed data", ())
+        self._body = self._transformed_data + reading.body
+
+        def fixed(block: str) -> list[str]:
+            names = [name for name in program.declared(block) if name in self._kept]
+            return [name for name in names if not read([name]) & {*self._responses}]
+
+        self._kept = {node.name for node in self._body if isinstance(node, stan.Declaration)}
+        self._constants = fixed("transformed data")
+        self.computed = list(filter(self._is_small, fixed("transformed parameters")))
+        self._refuse_without_prior()
+
+    def _is_small(self, name: str) -> bool:
+        """Whether it is sized as parameters are. One with an element for each row adds little."""
+
+        def sizes(variable: str) -> set[str]:
+            kind = self._reading.declared[variable].type
+            return set(names_in(kind.dimensions + kind.sizes))
+
+        return sizes(name) <= {size for each in self._parameters for size in sizes(each)}
+
+    def _refuse_without_prior(self) -> None:
+        reading, responses = self._reading, {*self._responses}
+        for name in [*self._parameters, *self._responses]:
+            variable = reading.declared[name]
+            sizes = variable.type if name in self._parameters else replace(variable.type, bounds=())
+            if read := reading.variates.terms.read(names_in(sizes)) & responses:
+                reason = f"has a size or bound that reads the response {listed(sorted(read))}"
+                raise NoPriorPredictive(variable, reason)
+        for name in self._parameters:
+            variable = reading.declared[name]
+            has_factor = any(name in term.reads for term in reading.factors)
+            if not (reading.terms_of(name) or has_factor or is_bounded(variable.type)):
+                raise NoPriorPredictive(variable, "has no prior, and a flat one is improper")
+        for name in self._responses:
+            for term in reading.terms_of(name):
+                is_real = {
+                    FAMILIES[d.law.family].variate for d in term.draws if d.law.family in FAMILIES
+                }
+                if reading.declared[name].type.name == "int" and "r" in is_real:
+                    raise NoPriorPredictive(
+                        term.written, f"draws real numbers, and {name} holds integers"
+                    )
+        for term in reading.terms:
+            for draw in term.draws:
+                others = {
+                    root_of(n)
+                    for n in stan.walk(draw.solution.value)
+                    if isinstance(n, stan.Indexed)
+                }
+                if (
+                    not reading.variates.parameters_in(draw.law.variate)
+                    and others & reading.variates.data
+                ):
+                    raise NoPriorPredictive(
+                        term.written, "gives a density to a blend of several data items"
+                    )
+
+    @cached_property
+    def forward(self) -> StanProgram:
+        """It draws parameters and responses. Raises `NotForward`."""
+        return self._drawing([*self._parameters, *self._responses])
+
+    @cached_property
+    def of_prior(self) -> StanProgram | None:
+        """It draws the parameters alone. None if they depend on a response."""
+        return None if self._prior_reading_response else self._drawing(self._parameters)
+
+    @cached_property
+    def conditional(self) -> StanProgram:
+        """It has the parameters, and draws the responses."""
+        return self._drawing(self._responses)
+
+    @cached_property
+    def prior(self) -> StanProgram:
+        """The prior's density."""
+        if term := self._prior_reading_response:
+            raise NoPriorPredictive(term.written, "is a prior that depends on a response")
+        known = [*self._constants, *self.computed]
+
+        def stated(term: Term) -> stan.Body:
+            is_likelihood = term.names & {*self._responses} or self._is_of_response(term)
+            return () if is_likelihood else term.stated
+
+        blocks = self._fixed_blocks(()) | {
+            "parameters": tuple(self._reading.program.declarations("parameters")),
+            "transformed parameters": self._computing(),
+            "model": local(cut(self._body, stated, known)),
+        }
+        return program_of(self._reading.program, blocks)
+
+    @property
+    def is_sequential(self) -> bool:
+        """Whether some variable's elements depend on each other."""
+        return any(map(self._is_cyclic, self._stages([*self._parameters, *self._responses])))
+
+    @property
+    def swept(self) -> list[str]:
+        """The responses whose every draw needs a sweep through what is computed from them."""
+        stages = filter(self._is_cyclic, self._stages(self._responses))
+        return [name for stage in stages if self._needs_sweeps(stage) for name in stage]
+
+    def _is_of_response(self, term: Term) -> bool:
+        """Whether it is the Jacobian of a response's transform."""
+        reading = self._reading
+        likelihood = [t for name in self._responses for t in reading.terms_of(name)]
+        stretched = {name for each in likelihood for name in reading.stretched_by(each)}
+        return term in reading.jacobians and term.reads & {*self._parameters} <= stretched
+
+    @property
+    def _prior_reading_response(self) -> Term | None:
+        priors = [term for name in self._parameters for term in self._reading.terms_of(name)]
+        return next((term for term in priors if term.reads & {*self._responses}), None)
+
+    def _fixed_blocks(self, given: Collection[str]) -> stan.Blocks:
+        data = []
+        for variable in self._reading.program.declarations("data"):
+            kind = variable.type
+            if {*names_in(kind.bounds)} & {*self._responses}:
+                kind = replace(kind, bounds=())
+            if variable.name in given:
+                kind = unconstrained(kind)
+                data.append(replace(variable, type=kind, name=variable.name + GIVEN))
+            elif variable.name not in self._responses:
+                data.append(replace(variable, type=kind))
+        constants = cut(self._transformed_data, lambda _: (), wanted=self._constants)
+        return {"data": tuple(data), "transformed data": constants}
+
+    def _computing(self) -> stan.Body:
+        """The transformed parameters that read no response."""
+        body = cut(self._reading.body, lambda _: (), wanted=self.computed)
+        shown = [n for n in body if isinstance(n, stan.Declaration) and n.name in self.computed]
+        if len(shown) == sum(isinstance(node, stan.Declaration) for node in body):
+            return body
+        steps = [
+            stan.Assignment(stan.Name(node.name), "=", node.value)
+            if node in shown and node.value
+            else node
+            for node in body
+            if node not in shown or node.value
+        ]
+        return (*(replace(node, value=None) for node in shown), *local(tuple(steps)))
+
+    def _drawing(self, names: list[str]) -> StanProgram:
+        parameters = [name for name in names if name in self._parameters]
+        for term in self._reading.factors if parameters else ():
+            raise NotForward(term.written, "is no draw")
+        stages = self._stages(names)
+        cyclic = {name for stage in stages for name in stage if self._is_cyclic(stage)}
+        given = [
+            n for n in names if n in self._responses and (n in cyclic or not self._is_whole(n))
+        ]
+        body: list[stan.Statement] = []
+        for name in names:
+            variable = self._reading.declared[name]
+            bounds = tuple(pair for pair in variable.type.bounds if pair[0] in ("lower", "upper"))
+            start = stan.Name(name + GIVEN) if name in given else None
+            body.append(replace(variable, type=replace(variable.type, bounds=bounds), value=start))
+        known, waiting = list(self._constants), set(parameters)
+        for stage in [[], *stages]:
+            body += self._stage(stage, known) if stage else ()
+            waiting -= {*stage}
+            if not waiting and not {*self.computed} & {*known}:
+                body += self._computing()
+                known += self.computed
+        blocks = self._fixed_blocks(given) | {"generated quantities": tuple(body)}
+        if not parameters:
+            blocks["parameters"] = tuple(self._reading.program.declarations("parameters"))
+        return program_of(self._reading.program, blocks)
+
+    def _stages(self, names: list[str]) -> list[list[str]]:
+        """Groups of variables, each after those that it depends on."""
+        reach = {name: {name} | (self._inputs([name]) & {*names}) for name in names}
+        for through in names:
+            for reached in reach.values():
+                reached |= reach[through] if through in reached else set()
+        responses = {*self._responses}
+        order = sorted(names, key=lambda name: (bool(reach[name] & responses), len(reach[name])))
+        stages = [[other for other in names if reach[other] == reach[name]] for name in order]
+        return [stage for index, stage in enumerate(stages) if stage not in stages[:index]]
+
+    def _inputs(self, stage: list[str]) -> set[str]:
+        """What the stage's draws read."""
+        kinds = tuple(
+            self._reading.declared[name].type for name in stage if name in self._parameters
+        )
+        of_types = self._reading.variates.terms.read(names_in(kinds))
+        return {*values_in(self._skeleton(stage)), *of_types}
+
+    def _skeleton(self, stage: list[str]) -> stan.Body:
+        """The stage with only what each draw reads, added to target, in the draw's place."""
+
+        def inputs(draw: Draw) -> stan.Body:
+            if draw.solution.name not in stage:
+                return ()
+            law, (_, element, value, *_) = draw.law, draw.solution
+            indices = tuple(n.indices for n in stan.walk(element) if isinstance(n, stan.Indexed))
+            mass = stan.substituted(draw.mass, lambda node: ZERO if node == element else None)
+            parts = (*law.arguments, law.truncation or ZERO, value, *sum(indices, ()))
+            return (*mass, stan.Assignment(stan.Name("target"), "+=", stan.Container("()", parts)))
+
+        def code(term: Term) -> stan.Body:
+            return with_draws(term.drawn, inputs) if term.names & {*stage} else ()
+
+        return cut(self._body, code, self._constants)
+
+    def _is_cyclic(self, stage: list[str]) -> bool:
+        return bool(self._inputs(stage) & {*stage})
+
+    def _is_whole(self, name: str) -> bool:
+        """Whether the text shows that every element is drawn, with no need of the given values."""
+        variable = stan.Name(name)
+        axes = Shape.of(self._reading.declared[name].type).axes
+        ranges = [stan.Range(ONE, self._shapes.size(variable, axis)) for axis in range(axes)]
+        draws = [draw for term in self._reading.terms_of(name) for draw in term.draws]
+        if any(
+            draw.law.family in FAMILIES and FAMILIES[draw.law.family].variate == "c"
+            for draw in draws
+        ):
+            return False
+        if any(isinstance(node, stan.Jump) for node in stan.walk(self._reading.body)):
+            return False
+
+        def covers(body: stan.Body, loops: dict[stan.Expression, stan.Expression]) -> bool:
+            for node in body:
+                match node:
+                    case Draw(solution=Solution(name=own, element=element)) if own == name:
+                        indices = getattr(element, "indices", ())
+                        is_direct = getattr(element, "base", element) == variable
+                        overs = [loops.get(index) for index in dict.fromkeys(indices)]
+                        if (
+                            is_direct
+                            and overs == ranges[: len(indices)]
+                            and len(loops) == len(overs)
+                        ):
+                            return True
+                    case stan.For(counter, over, inner):
+                        if covers(inner, loops | {stan.Name(counter): over}):
+                            return True
+                    case Term(drawn=inner) | stan.Scope(inner) if covers(inner, loops):
+                        return True
+            return False
+
+        return covers(self._reading.body, {})
+
+    def _stage(self, stage: list[str], known: list[str]) -> stan.Body:
+        terms = [term for term in self._reading.terms if term.names & {*stage}]
+        if not terms:
+            return self._flat(self._reading.declared[stage[0]])
+        for name in {*stage} & {*self._parameters}:
+            self._require_forward(name, stage)
+        is_swept = self._is_cyclic(stage) and self._needs_sweeps(stage)
+        counters = {name: self._names.unused(name) for name in ("sweep", "draws")}
+
+        def code(draw: Draw) -> stan.Body:
+            name = draw.solution.name
+            if name not in stage:
+                return ()
+            kind = self._reading.declared[name].type
+            is_parameter = name in self._parameters
+            bounds = (
+                bounds_of(kind, draw.solution.element, self._shapes) if is_parameter else NO_LIMITS
+            )
+            body = code_of(draw, name, name + GIVEN, kind, bounds, self._names)
+            if is_swept:
+                return statements("draws += 1; if (draws == sweep) body();", body=body, **counters)
+            return body
+
+        def drawn(term: Term) -> stan.Body:
+            return with_draws(term.drawn, code) if term.names & {*stage} else ()
+
+        body = local(cut(self._body, drawn, known, stage))
+        if is_swept:
+            body = statements(_SWEPT, body=body, **counters)
+        return placed(self._constrained(stage[0], body), terms[0].place)
+
+    def _needs_sweeps(self, stage: list[str]) -> bool:
+        """Whether what a draw reads of earlier ones is computed outside its own loop."""
+        terms = [term for term in self._reading.terms if term.names & {*stage}]
+        skeleton = self._skeleton(stage)
+        whole = {*values_in(skeleton, elements=False)} & {*stage}
+        if whole or ({*stage} & {*self._responses} and {*stage} & {*self._parameters}):
+            reason = f"depends on {listed(stage)} as a whole, which it also draws"
+            if {*stage} & {*self._responses}:
+                raise NoPriorPredictive(terms[0].written, reason)
+            raise NotForward(terms[0].written, reason)
+
+        def is_apart(body: stan.Body) -> bool:
+            direct = [n for n in body if not isinstance(n, stan.For | stan.While | stan.Scope)]
+            flat = [n for n in stan.walk(tuple(direct)) if isinstance(n, stan.Statement)]
+            draws_here = any(assigned_by(node) == "target" for node in flat)
+            is_reading = bool({*values_in(tuple(direct))} & {*stage})
+            inner = [getattr(node, "body", ()) for node in body if node not in direct]
+            return (is_reading and not draws_here) or any(map(is_apart, inner))
+
+        needs = is_apart(skeleton)
+        if needs and any(len(term.draws) > 1 for term in terms):
+            raise NoPriorPredictive(terms[0].written, "is a mixture that depends on earlier draws")
+        return needs
+
+    def _require_forward(self, name: str, stage: list[str]) -> None:
+        reading = self._reading
+        kind, varies = reading.declared[name].type, reading.variates.parameters_in
+        for term in reading.terms_of(name):
+            if varies(term.control) & {*stage}:
+                raise NotForward(term.written, "runs only for some values of what it draws")
+            for draw in term.draws:
+                law = draw.law
+                bounds = cutting(bounds_of(kind, draw.solution.element, self._shapes), law)
+                is_scalar = law.family not in FAMILIES or FAMILIES[law.family].variate == "r"
+                is_cut = bounds != NO_LIMITS
+                if varies(bounds) or (is_cut and (len(term.draws) > 1 or not is_scalar)):
+                    raise NotForward(term.written, f"is cut off by the bounds of {name}")
+                if not self._suits(draw, kind, stage):
+                    raise NotForward(term.written, f"does not keep the constraint of a {kind.name}")
+
+    def _suits(self, draw: Draw, kind: stan.Type, stage: list[str]) -> bool:
+        family = draw.law.family
+        if kind.name in FAMILIES_OF_TYPES:
+            return family in FAMILIES_OF_TYPES[kind.name] or family not in FAMILIES
+        if kind.name in ("real", "vector", "row_vector", "matrix"):
+            return not any(family in families for families in FAMILIES_OF_TYPES.values())
+        name = draw.solution.name
+        if kind.dimensions or len(stage) > 1:
+            return False
+        is_fixed = not self._inputs(stage) & {*self._parameters, *self._responses}
+        if kind.name.endswith("ordered"):
+            return is_fixed or self._is_exchangeable(name)
+        is_centred = family == "std_normal" or (
+            family == "normal" and number(draw.law.arguments[0]) == 0
+        )
+        return (
+            kind.name == "sum_to_zero_vector"
+            and is_centred
+            and is_fixed
+            and self._is_exchangeable(name)
+        )
+
+    def _is_exchangeable(self, name: str) -> bool:
+        """Whether one statement gives all its elements one distribution."""
+        [term, *others] = self._reading.terms_of(name)
+        [draw, *more] = term.draws
+        law, element = draw.law, draw.solution.element
+        is_vectorised = isinstance(term.drawn[0], stan.For) and draw.solution.value == DRAWN
+        counters = {*names_in(element)}
+        is_alike = not counters & {*names_in((law.arguments, law.truncation))}
+        return is_vectorised and is_alike and not (others or more) and self._is_whole(name)
+
+    def _constrained(self, name: str, body: stan.Body) -> stan.Body:
+        kind = self._reading.declared[name].type
+        if name not in self._parameters:
+            return body
+        if kind.name == "sum_to_zero_vector":
+            return body + statements("x -= mean(x);", x=name)
+        if not kind.name.endswith("ordered"):
+            return body
+        if self._is_exchangeable(name):
+            return body + statements("x = sort_asc(x);", x=name)
+        return until(expression("max(abs(sort_asc(x) - x)) == 0", x=name), body, self._names)
+
+    def _flat(self, variable: stan.Declaration) -> stan.Body:
+        """The draw of a parameter that no statement gives a prior."""
+        kind = variable.type
+        if self._reading.variates.parameters_in(kind) or kind.name in {*_BOUNDED_TYPES} - {
+            *_UNIFORM
+        }:
+            raise NotForward(variable, "has a flat prior that sbcray cannot draw from")
+        sizes = kind.dimensions + (() if kind.name in _UNIFORM else kind.sizes)
+        counters = [
+            self._names.unused(f"i{'jklmn'[axis - 1] if axis else ''}")
+            for axis in range(len(sizes))
+        ]
+        element: stan.Expression = stan.Name(variable.name)
+        if counters:
+            element = stan.Indexed(element, tuple(map(stan.Name, counters)))
+        arguments: tuple[stan.Expression, ...] = (ONE,)
+        if kind.name == "simplex":
+            arguments = (expression("rep_vector(1, n)", n=kind.sizes[0]),)
+        elif kind.name not in _UNIFORM:
+            arguments = tuple(vars(bounds_of(kind, element, self._shapes)).values())
+        law = stan.Distribution(element, _UNIFORM.get(kind.name, "uniform"), arguments)
+        draw = Draw(Solution(variable.name, element), law, self._shapes.of(element))
+        body = code_of(draw, variable.name, "", kind, NO_LIMITS, self._names)
+        for counter, size in reversed(list(zip(counters, sizes, strict=True))):
+            body = (stan.For(counter, stan.Range(ONE, size), body),)
+        return placed(body, variable.place)
+
+
+def is_bounded(kind: stan.Type) -> bool:
+    """Whether a flat prior on it is proper."""
+    return kind.name in _BOUNDED_TYPES or {"lower", "upper"} <= dict(kind.bounds).keys()
