@@ -1,7 +1,7 @@
 """How often a right model fails, with and without stop_early.
 
 The draws of the closed-form models go through sbcray's thinning, ranking and verdict in whole
-arrays, without the store. Run with `make false-alarms`; ARGS may be "exact", "nuts",
+arrays, without the store. Run with `make false-alarms`; ARGS may be "exact", "others", "nuts",
 "zoo" or "screen".
 """
 
@@ -14,12 +14,14 @@ import numpy as np
 import pyarrow as pa
 from scipy.special import expit
 
+import sbcray
 from benchmarks import scorecard, toys
 from benchmarks.zoo.study import rows as zoo
 from benchmarks.zoo.study import screen_rows
 from sbcray.analysis.health import Health
 from sbcray.analysis.table import RankTable
 from sbcray.analysis.verdict import Settings, judge
+from sbcray.generators import Rejection
 from sbcray.interfaces import Simulation
 from sbcray.prediction.examples import Examples, earlier_needed
 from sbcray.prediction.predictor import Predictors, predicted_columns
@@ -33,6 +35,14 @@ from sbcray.store.batch import FITS
 
 STUDIES = 1000
 NUTS_FITS = 30_000
+OTHER_FITS = 20_000
+OTHERS = {
+    "even weights": (toys.normal, toys.evenly_weighted),
+    "uneven weights": (toys.normal, toys.importance(2)),
+    "two models": (toys.counts, toys.bayes_factor()),
+    "three models, unequal priors": (toys.three_models, toys.three_exact),
+    "the same, with rejection": (Rejection(toys.three_models, lambda y: y > 0.5), toys.three_exact),
+}
 ROWS = 10
 HEADER = "| Model | N | Quantities | Studies | Fixed N | `stop_early` |\n" + "|---" * 6 + "|"
 
@@ -187,8 +197,19 @@ def nuts():
         yield row(name, n, len(table.variables), len(failed), np.sum(failed, axis=0))
 
 
+def others():
+    """Weights and probabilities, through whole studies that are then split."""
+    yield HEADER
+    for name, (generator, backend) in OTHERS.items():
+        study = sbcray.Study(generator, backend, seed=2027, keep_draws=False)
+        [table] = study.run(OTHER_FITS, workers=0, progress=False).view.tables.values()
+        for n in (20, 200, 10_000):
+            failed = [failures(part) for part in scorecard.studies(table, n, OTHER_FITS // n)]
+            yield row(name, n, 1, len(failed), np.sum(failed, axis=0))
+
+
 if __name__ == "__main__":
-    sections = {"exact": exact, "nuts": nuts, "zoo": zoo, "screen": screen_rows}
+    sections = {"exact": exact, "others": others, "nuts": nuts, "zoo": zoo, "screen": screen_rows}
     for section in sys.argv[1:] or sections:
         for line in sections[section]():
             print(line, flush=True)

@@ -56,7 +56,7 @@ def tasks(n, quantities, folder):
     yield "fit", lambda: load().fit(n - 1).draws
     for verb in ("save", "report"):
         yield verb, lambda verb=verb: getattr(load(), verb)(next(names))
-    for kind in plot.__all__:
+    for kind in sorted(set(plot.__all__) - {"reliability"}):  # which needs a discrete quantity
         yield f"plot.{kind}", lambda kind=kind: getattr(plot, kind)(load()).savefig(io.BytesIO())
     yield "sbcray summary", lambda: command("summary", store)
     yield "sbcray show", lambda: command("show", store, 0)

@@ -18,7 +18,7 @@ from sbcray.analysis.stopping import SequentialTest
 from sbcray.analysis.verdict import Settings, judge
 from sbcray.backends import Stan
 
-SIZES = [2, 3, 4, 5, 7, 10, 12, 15, 20, 25, 30, 40, 50, 70, 100, 140, 200, 300, 450, 700, 1000]
+SIZES = [2, 3, 4, 5, 7, 9, 10, 12, 15, 20, 25, 30, 40, 50, 70, 100, 140, 200, 300, 450, 700, 1000]
 SHOWN = [20, 100, 1000]
 STUDIES, STOPPED_STUDIES = 400, 100
 NEVER = 1000
@@ -99,7 +99,9 @@ def main():
         (ours, n), (theirs, gamma_n) = (power(table, m, case) for m in (by_verdict, by_gamma))
         cells = [f"{ours[size]:.0%} ({theirs[size]:.0%})" for size in SHOWN]
         for size in (n or np.inf, gamma_n or np.inf, np.inf if case.right else stop(table)):
-            cells.append("" if case.right else f"{size:.0f}" if size < np.inf else "never")
+            cells.append(
+                "" if case.right else f"{np.ceil(size - 1e-9):.0f}" if size < np.inf else "never"
+            )
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
         if not case.right:
             needed[name] = n, gamma_n

@@ -317,6 +317,7 @@ SECTIONS = {
     "scale": scale,
     "growth": growing,
     "store": lambda: say(python("-m", "benchmarks.storage").rstrip()),
+    "arrays": lambda: say(python("-m", "benchmarks.arrays").rstrip()),
     "scheduling": scheduling,
     "stan": lambda: stan_section("Stan", {}),
     "screen": screening,

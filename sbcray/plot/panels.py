@@ -3,7 +3,7 @@
 import math
 import textwrap
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from matplotlib.axes import Axes
@@ -108,6 +108,8 @@ def panels(
             ylabel: Words = True,
         ) -> Figure:
             view = view_of(results)
+            if view.by_quantity is not view.stats:
+                view = replace(view, stats=view.by_quantity)
             shown, omitted = _joint(view, variables) if joint else {}, list[str]()
             if not shown:
                 shown, omitted = _chosen(view, variables, overlay, most, only)

@@ -28,6 +28,7 @@ from sbcray.values import Array
 
 # Stored with each fit, but not part of `Results.fits`. Here their names start with "_".
 HIDDEN = ("set", "seed", "stream", "independent", "log", "joint")
+_MOST_SPARSE = 4
 _NAMES_STATUS = re.compile(r"(?!lambda ).*\bstatus\b", re.DOTALL)  # the column, not a data item
 
 
@@ -159,12 +160,25 @@ class View:
         return backend
 
     @cached_property
+    def by_quantity(self) -> pd.DataFrame:
+        """The stats, labelled by position where labels seldom recur. One rank tests nothing."""
+        stats = self.stats
+        if stats["variable"].nunique() * self.fits["sim"].nunique() <= _MOST_SPARSE * len(stats):
+            return stats
+        labelled = stats.groupby("name")["variable"].nunique()
+        largest = stats.groupby(["name", "backend", "sim"]).size().groupby("name").max()
+        loose = stats["name"].isin(labelled.index[labelled > _MOST_SPARSE * largest])
+        indices = pc.binary_join(pa.array(stats["index"]).cast(pa.list_(pa.string())), ",")
+        by_position = stats["name"] + "[" + pd.array(indices, dtype="str") + "]"
+        return stats.assign(variable=by_position.where(loose, stats["variable"]))
+
+    @cached_property
     def tables(self) -> dict[str, RankTable]:
         return {backend: self._table(backend) for backend in self.sets}
 
     def _table(self, backend: str) -> RankTable:
         fits = self.of_backend(self.fits, backend)
-        table = RankTable.of(self.of_backend(self.stats, backend), self.covariates)
+        table = RankTable.of(self.of_backend(self.by_quantity, backend), self.covariates)
         table = table.with_joint(fits["sim"].to_numpy(), pa.array(fits["_joint"]))
         # A filter or a failure chooses by the data, which changes how often each outcome comes.
         if not self.dropped and (fits["status"] == "ok").all():
@@ -213,7 +227,7 @@ class View:
         if screening.diagnoses and findings:
             return [Diagnosis(**fields) for fields in screening.diagnoses]
         cleared = bool(screening.simulations) and not (self.screened or screening.diagnoses)
-        stats, fits = (self.of_backend(frame, backend) for frame in (self.stats, self.fits))
+        stats, fits = (self.of_backend(frame, backend) for frame in (self.by_quantity, self.fits))
         table, health = self.tables[backend].tested, self.health[backend]
         found = diagnoses_of(Case(table, stats, fits, health, findings, cleared))
         if any(diagnosis.part == "sampler" for diagnosis in found):

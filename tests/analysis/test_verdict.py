@@ -2,11 +2,12 @@ import re
 
 import numpy as np
 import pytest
-from scipy.stats import binom
+from scipy.stats import binom, norm
 
 import sbcray
 from benchmarks import toys
 from benchmarks.false_alarms import KINDS, false_alarms
+from sbcray.analysis.tests import uniformity
 from sbcray.generators import Datasets, Rejection
 from tests.conftest import run
 
@@ -192,3 +193,24 @@ def test_false_alarms_stay_at_five_percent_through_whole_studies():
         run(toys.normal, toys.exact, 30, seed=s).verdict.status == "fail" for s in range(studies)
     )
     assert alarms <= binom.ppf(0.999, studies, 0.05)
+
+
+@pytest.mark.parametrize("test", ["location", "scale"])
+def test_a_large_studys_exact_p_values_are_the_normal_limit(test):
+    n, scores = 200_000, uniformity.SCORES[test]
+    counts = np.full((1, 100), n // 100)
+    counts[0, 50] -= 300
+    counts[0, 99] += 300
+    z = (counts @ scores - n * scores.mean()) / (n**0.5 * scores.std())
+    assert uniformity.score_test(counts, test)[1] == pytest.approx(2 * norm.sf(z), rel=0.05)
+
+
+def test_labels_that_differ_in_every_simulation_are_tested_by_position():
+    def generator(rng):
+        coords = {"z": [[f"subject {rng.integers(10**9)}" for _ in range(2)]]}
+        return sbcray.Simulation({"z": rng.normal(size=2)}, {}, coords=coords)
+
+    results = run(generator, lambda data, rng: {"z": rng.normal([0, 2], 1, (99, 2))}, 30)
+    assert results.verdict.diagnosed[0].variables == ["z[1]"]
+    assert results.stats["variable"].nunique() == 60
+    assert len(sbcray.plot.recovery(results).axes) == 2

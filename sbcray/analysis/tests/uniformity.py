@@ -20,6 +20,7 @@ SCORES = {
     "scale": np.rint(10 * CELL_SCORES**2).astype(int),
 }
 _FFT_NOISE = 1e-12
+_REACH = 12  # in sd
 _END_SHARE = 2 / CELLS
 
 
@@ -30,7 +31,8 @@ def score_test(counts: Array, test: str) -> tuple[Array, Array]:
     tail = np.empty(len(counts))
     for size in np.unique(n):
         rows = n == size
-        tail[rows] = _smaller_tail(int(size), test)[sums[rows] - size * scores.min()]
+        first, tails = _smaller_tails(int(size), test)
+        tail[rows] = tails[np.clip(sums[rows] - first, 0, len(tails) - 1)]
     # Far out, Chernoff's bound takes over from the transform, so that findings still sort.
     tilts = np.geomspace(1e-4, 2, 60) * BOTH_WAYS
     log_moments = logsumexp(tilts[..., None] * scores, axis=-1) - np.log(CELLS)
@@ -40,15 +42,19 @@ def score_test(counts: Array, test: str) -> tuple[Array, Array]:
 
 
 @lru_cache(maxsize=8)
-def _smaller_tail(n: int, test: str) -> Array:
-    one = np.bincount(SCORES[test] - SCORES[test].min()) / CELLS
-    support = n * (len(one) - 1) + 1
-    size = fft.next_fast_len(max(support, len(one)), real=True)
-    spectrum = fft.rfft(one, size)
+def _smaller_tails(n: int, test: str) -> tuple[int, Array]:
+    """The least sum that is not all but impossible, and the tail of each sum from there."""
+    scores = SCORES[test]
+    reach = _REACH * (np.sqrt(n) * scores.std() + np.ptp(scores))
+    first = int(max(n * scores.min(), n * scores.mean() - reach))
+    count = int(min(n * scores.max(), n * scores.mean() + reach)) - first + 1
+    # The convolution is circular, so the sums beyond that reach wrap around, and add nothing.
+    size = fft.next_fast_len(max(count, int(np.ptp(scores)) + 1), real=True)
+    spectrum = fft.rfft(np.bincount(scores % size, minlength=size) / CELLS)
     matters = np.abs(spectrum) > 1e-30 ** (1 / max(n, 1))
     spectrum[matters], spectrum[~matters] = spectrum[matters] ** n, 0
-    chances = fft.irfft(spectrum, size)[:support]
-    return np.asarray(np.minimum(np.cumsum(chances), np.cumsum(chances[::-1])[::-1]))
+    chances = np.roll(fft.irfft(spectrum, size), -first)[:count]
+    return first, np.minimum(np.cumsum(chances), np.cumsum(chances[::-1])[::-1])
 
 
 def extremes(counts: Array) -> Array:
