@@ -14,6 +14,8 @@ nav:
   - results.md
   - backends.md
   - generators.md
+  - other-inference.md
+  - recipes.md
   - hierarchies.md
   - comparing.md
   - command-line.md

@@ -10,8 +10,8 @@ import sbcray
 
 PAGE = Path(__file__).parent.parent / "docs/api.md"
 SECTIONS = {
-    "Studies and results": "Study Results load combine Verdict StoredFit vectorized SBCError",
-    "Plug-ins": "Simulation Fit Plugin Generator Backend",
+    "Studies and results": "Study Results load combine from_draws Verdict StoredFit vectorized SBCError",
+    "Plug-ins": "Simulation Fit Plugin Generator Backend batched",
     "Backends": " ".join(f"backends.{name}" for name in sbcray.backends.__all__),
     "Generators": " ".join(f"generators.{name}" for name in sbcray.generators.__all__),
     "Plots": " ".join(["plot", *(f"plot.{name}" for name in sbcray.plot.__all__)]),

@@ -169,7 +169,7 @@ class View:
         largest = stats.groupby(["name", "backend", "sim"]).size().groupby("name").max()
         loose = stats["name"].isin(labelled.index[labelled > _MOST_SPARSE * largest])
         indices = pc.binary_join(pa.array(stats["index"]).cast(pa.list_(pa.string())), ",")
-        by_position = stats["name"] + "[" + pd.array(indices, dtype="str") + "]"
+        by_position = stats["name"] + "[" + indices.to_pandas() + "]"
         return stats.assign(variable=by_position.where(loose, stats["variable"]))
 
     @cached_property
