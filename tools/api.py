@@ -10,7 +10,9 @@ import sbcray
 
 PAGE = Path(__file__).parent.parent / "docs/api.md"
 SECTIONS = {
-    "Studies and results": "Study Results load combine from_draws Verdict StoredFit vectorized SBCError",
+    "Studies and results": (
+        "Study Results load combine from_draws Verdict StoredFit vectorized SBCError"
+    ),
     "Plug-ins": "Simulation Fit Plugin Generator Backend batched",
     "Backends": " ".join(f"backends.{name}" for name in sbcray.backends.__all__),
     "Generators": " ".join(f"generators.{name}" for name in sbcray.generators.__all__),
