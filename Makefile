@@ -3,13 +3,15 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --constraint constraints.txt
 
+CONDA := micromamba create --yes --quiet --override-channels --channel conda-forge
+
 WITH_CMDSTAN := tools/with-cmdstan $(BIN)/python
 PYTEST := $(WITH_CMDSTAN) $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 OLDEST_RAY := $(shell sed -n 's/.*"ray>=\([0-9.]*\).*/\1/p' pyproject.toml)
 
 .PHONY: demo install test test-slow lint api docs build/package package extras images
-.PHONY: minio oldest-ray test-oldest-ray bench scorecard false-alarms constraints
+.PHONY: minio jags oldest-ray test-oldest-ray bench scorecard false-alarms constraints
 
 demo: $(VENV)/.core
 	$(BIN)/python -m examples.demo
@@ -21,6 +23,8 @@ test: $(VENV)/.dev
 	$(PYTEST) -m "not slow" $(ARGS)
 
 minio: .minio/bin/minio
+
+jags: .jags/bin/jags
 
 test-slow: $(VENV)/.dev
 	$(PYTEST) -m slow $(ARGS)
@@ -87,7 +91,10 @@ constraints: $(BIN)/uv
 		--no-header --no-annotate --output-file constraints.txt
 
 .minio/bin/minio:
-	micromamba create --yes --quiet --prefix .minio --override-channels --channel conda-forge minio-server
+	$(CONDA) --prefix ./.minio minio-server
+
+.jags/bin/jags:
+	$(CONDA) --prefix ./.jags jags
 
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)

@@ -27,7 +27,7 @@ jobs:
         run: |
           sudo apt-get install --yes strace
           sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
-      - run: make install lint docs package extras minio
+      - run: make install lint docs package extras minio jags
       - run: make test
       - run: make test-slow
       - run: make test-oldest-ray
