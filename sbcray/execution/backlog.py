@@ -23,13 +23,18 @@ def batch_seconds(workers: int) -> float:
 class Backlog:
     """Lowest ids first. `stored` gives a simulation that the store already holds, or None.
 
-    If the run `may_stop` at any fit, batches start short, since they delay that.
+    If the run `may_stop` at any fit, batches start short, since they delay that. With a `block`
+    above 1, a batch is all the waiting ids that have the same quotient by it.
     """
 
     def __init__(
-        self, sims: Iterable[int], stored: Callable[[int], Simulation | None], may_stop: bool
+        self,
+        sims: Iterable[int],
+        stored: Callable[[int], Simulation | None],
+        may_stop: bool,
+        block: int = 1,
     ) -> None:
-        self._may_stop = may_stop
+        self._may_stop, self._block = may_stop, block
         self._waiting = sorted(sims)
         self._stored = stored
         self._out: set[int] = set()
@@ -54,7 +59,34 @@ class Backlog:
     def abandon(self) -> None:
         self._waiting, self._out = [], set()
 
+    @property
+    def batches(self) -> int:
+        """About how many workers the waiting ids could occupy."""
+        return min(len(self), math.ceil(len(self) / self._block) + len(self._suspects))
+
     def take(self, workers: int) -> list[Task]:
+        count = self._block if self._block > 1 else self._batch_length(workers)
+        tasks = [self._next_task()]
+        size = _size_of(tasks[0])
+        while len(tasks) < count and self._next_may_join(tasks[0], size):
+            tasks.append(self._next_task())
+            size += _size_of(tasks[-1])
+        return tasks
+
+    def _next_task(self) -> Task:
+        sim = heapq.heappop(self._waiting)
+        self._out.add(sim)
+        return Task(sim, self._stored(sim), self._failures.get(sim), sim in self._suspects)
+
+    def _next_may_join(self, first: Task, size: int) -> bool:
+        """A suspect runs alone, so that the blame is its own."""
+        if not self._waiting or first.suspect or self._waiting[0] in self._suspects:
+            return False
+        if self._block > 1:
+            return self._waiting[0] // self._block == first.sim // self._block
+        return size < _MOST_SENT_BYTES
+
+    def _batch_length(self, workers: int) -> int:
         each, seconds = self.seconds_per_fit or math.inf, 0.8 * batch_seconds(workers)
         if self._slowest > max(1, len(self) * each / workers):
             # The others would run dry while a fit that slow held the rest of its batch.
@@ -63,18 +95,7 @@ class Backlog:
             seconds = min(seconds, _SHORTEST_BATCH_SECONDS + self._seconds / (16 * workers))
         by_time = int(seconds / each)
         # Batches shrink toward the end, so that all workers finish together.
-        count = max(1, min(by_time, len(self) // (2 * workers)))
-        tasks: list[Task] = []
-        size = 0
-        while len(tasks) < count and size < _MOST_SENT_BYTES:
-            if tasks and {tasks[0].sim, self._waiting[0]} & self._suspects:
-                break  # a suspect runs alone, so that the blame is its own
-            sim = heapq.heappop(self._waiting)
-            simulation = self._stored(sim)
-            size += size_in_bytes(simulation.data) if simulation else 0
-            tasks.append(Task(sim, simulation, self._failures.get(sim)))
-        self._out.update(task.sim for task in tasks)
-        return tasks
+        return max(1, min(by_time, len(self) // (2 * workers)))
 
     def running(self, seconds: float) -> None:
         """Some fit has taken this long, and has not ended yet."""
@@ -110,3 +131,7 @@ class Backlog:
             self._crashes[sim] += 1
             if status == "timeout" or self._crashes[sim] >= _TRIES:
                 self._failures[sim] = status, reason
+
+
+def _size_of(task: Task) -> int:
+    return size_in_bytes(task.simulation.data) if task.simulation else 0

@@ -44,6 +44,7 @@ class Filling:
             [*untried, *retried] if self._stop is None else [],
             lambda sim: reader.simulation(sim) if sim in stored else None,
             may_stop=bool(stop_alpha),
+            block=job.block,
         )
         # One finished fit in the store shows that the set-up works.
         self._first_errors = FirstErrors(job.name, [] if len(failed) < len(status) else untried, n)

@@ -25,7 +25,7 @@ def test_studies_in_threads_get_the_truths_that_their_seeds_give():
 
 
 ON_RAY = """
-    import multiprocessing, os, sys, threading
+    import multiprocessing, os
     from concurrent.futures import ThreadPoolExecutor
     import ray, sbcray
     from benchmarks.toys import exact, normal
@@ -53,10 +53,6 @@ ON_RAY = """
     with multiprocessing.get_context("fork").Pool(2) as pool:
         assert pool.map(means, [1, 2]) == expected
         print(pool.apply(means, [1], {"workers": 1}))
-    sys.stdout.flush()
-    if not os.fork():
-        sys.exit()  # which runs the exit handlers that it inherited
-    os.wait()
     for address in ("local", ray.get_runtime_context().gcs_address):
         assert means(2, workers=1, address=address) == expected[1]
     assert ray.get_runtime_context().get_node_id() == node

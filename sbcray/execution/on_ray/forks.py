@@ -4,7 +4,6 @@ Ray can be neither used nor started there. This file does not import Ray, so tha
 load it before any fork.
 """
 
-import atexit
 import os
 import sys
 
@@ -23,10 +22,8 @@ def inherited_ray() -> bool:
 
 def _after_fork() -> None:
     global _inherited
-    ray = sys.modules.get("ray")
-    if ray and hasattr(ray, "shutdown") and (_has_connected or ray.is_initialized()):
-        _inherited = True
-        atexit.unregister(ray.shutdown)  # which would end the parent's session
+    is_initialized = getattr(sys.modules.get("ray"), "is_initialized", None)
+    _inherited |= _has_connected or bool(is_initialized and is_initialized())
 
 
 if sys.platform != "win32":

@@ -29,7 +29,6 @@ from ray import _raylet
 from ray._private import auto_init_hook, node, ray_constants, services, utils, worker
 
 from sbcray.execution.machine import allowed_cores
-from sbcray.execution.on_ray import forks
 
 _LOOPBACK = "127.0.0.1"
 _ENVIRONMENT = {
@@ -159,8 +158,6 @@ def _once_registered(get_node: Callable[[str, str], object], address: str, node_
 @atexit.register
 def stop() -> None:
     global _folder
-    if forks.inherited_ray():  # it is the parent's to stop
-        return
     if is_running():
         with quiet_init():
             ray.shutdown(wait_for_processes=True)

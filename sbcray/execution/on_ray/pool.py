@@ -130,9 +130,9 @@ class _Pool:
         return list(chain.from_iterable(self._crews.values()))
 
     def _lacking(self, assignment: Assignment) -> int:
-        """How many more workers would each find a fit."""
+        """How many more workers would each find a batch."""
         free = sum(not slot.tasks for slot in self._crews[assignment])
-        return max(0, len(assignment.backlog) - free)
+        return max(0, assignment.backlog.batches - free)
 
     def _resize(self, assignment: Assignment) -> None:
         crew = self._crews[assignment]
