@@ -28,8 +28,9 @@ from sbcray.prediction.predictor import Predictors, predicted_columns
 from sbcray.ranking import ranks, rounding
 from sbcray.ranking.covariates import COVARIATES
 from sbcray.ranking.fitted import Rows, ScalarDraws
-from sbcray.ranking.joint import joint_ranks
+from sbcray.ranking.joint import joint_pits, joint_ranks
 from sbcray.ranking.scalars import scalars_of
+from sbcray.ranking.stacked import joint_column
 from sbcray.ranking.stats import summarise
 from sbcray.store.batch import FITS
 
@@ -145,14 +146,19 @@ def study(kind, rng, n, quantities):
         covariates=np.column_stack([y.mean(axis=1), y.std(axis=1), y @ position, ends]),
         covariate_labels=[("y", summary) for summary in COVARIATES],
     )
+    if quantities == 1:
+        return table
+    if independent:
+        pooled = np.concatenate([draws[:, :, 0], truth[..., None]], axis=2)
+        return table.with_joint(np.arange(n), joint_column(*joint_pits([scalars], pooled, rng)))
     seed, joint = int(rng.integers(2**62)), []
-    for sim in range(n if quantities > 1 else 0):
+    for sim in range(n):
         own = slice(sim * quantities, (sim + 1) * quantities)
         fit = ScalarDraws(
             sim, [scalars], truth[sim], draws[sim], noise[own], epsilon[own], independent
         )
         joint.append(joint_ranks(fit, {k: v[own] for k, v in columns.items()}, seed))
-    return table.with_joint(np.arange(len(joint)), pa.array(joint, FITS.field("joint").type))
+    return table.with_joint(np.arange(n), pa.array(joint, FITS.field("joint").type))
 
 
 def failures(table):

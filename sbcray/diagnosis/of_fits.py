@@ -55,8 +55,8 @@ def diagnoses_of(case: Case) -> list[Diagnosis]:
     rest = [label for label in dict.fromkeys(rest) if label not in {*named, LOG_DENSITY}]
     rest = [label for label in rest if not _is_covered(label, named)]
     if rest:
-        message = f"{found[0].message} Tests of {listed(rest)} fail too, perhaps for this reason."
-        found[0] = replace(found[0], message=message)
+        others = f"Other quantities fail too, perhaps for this reason: {listed(rest)}."
+        found[0] = replace(found[0], message=f"{found[0].message} {others}")
     return found
 
 

@@ -119,7 +119,8 @@ def _scaled(table: RankTable, columns: list[int], _: object) -> Pattern | None:
     found = {label: factor for label, factor in factors.items() if factor}
     if not found:
         return None
-    sizes = listed(list(dict.fromkeys(f"{factor:.2g}" for factor in found.values())))
+    ends = min(found.values()), max(found.values())
+    sizes = " to ".join(dict.fromkeys(f"{float(f'{factor:.2g}'):g}" for factor in ends))
     message = (
         f"The estimates of {listed(list(found))} are about {sizes} times the truth. Look for a "
         "constant factor: another unit, scale or link."

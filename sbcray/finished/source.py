@@ -15,14 +15,13 @@ from sbcray.prediction.predictor import predicted_columns
 from sbcray.ranking.chains import as_sampled
 from sbcray.ranking.covariates import covariates_of
 from sbcray.ranking.fitted import columns_of
-from sbcray.ranking.joint import Key
-from sbcray.ranking.stacked import ranked_stack
+from sbcray.ranking.stacked import joint_column, ranked_stack
 from sbcray.store import batch
 from sbcray.store.arrays import Roles
 from sbcray.store.manifest import FitSet, Manifest
 from sbcray.store.reader import joined
 from sbcray.streams import tie_stream
-from sbcray.values import Array, Values
+from sbcray.values import Values
 
 _NAME = "draws"
 _STACKED_DRAWS = 200_000  # at a time, which stay in the processor's cache
@@ -89,21 +88,13 @@ class Finished:
         same |= {"min_ess_bulk": count, "min_ess_tail": count}
         fits = batch.fits_table([same | {"sim": sim, "stream": sim} for sim in range(arrays.size)])
         fits = fits.set_column(
-            fits.column_names.index("joint"), "joint", _joint(keys, np.vstack(joint))
+            fits.column_names.index("joint"), "joint", joint_column(keys, np.vstack(joint))
         )
         return _in_set(fits), _in_set(stats)
 
 
 def _in_set(table: pa.Table) -> pa.Table:
     return table.add_column(0, "set", pa.repeat(_NAME, len(table)))
-
-
-def _joint(keys: list[Key], pits: Array) -> pa.Array:
-    """The fits' column, with no Python object for each rank."""
-    kind, known = batch.FITS.field("joint").type, ~np.isnan(pits)
-    members = pa.array([(*key, None) for key in keys], kind.value_type).take(np.nonzero(known)[1])
-    ranks = pa.StructArray.from_arrays([*members.flatten()[:-1], pits[known]], type=kind.value_type)
-    return pa.ListArray.from_arrays(np.cumsum([0, *known.sum(axis=1)]), ranks)
 
 
 def _covariates(data: list[Values]) -> pa.Table:

@@ -24,8 +24,8 @@ _MOST_VALUES = 30
     "Recovery",
     "truth",
     "posterior median",
-    f"Bars: 90% intervals, of up to {_MOST_INTERVALS} fits. A flat cloud means that the data say "
-    "nothing.",
+    f"A flat cloud means that the data say nothing. Any bars are 90% intervals, of up to "
+    f"{_MOST_INTERVALS} fits.",
 )
 def recovery(axes: Axes, series: list[Series]) -> None:
     """Estimates against truths. They follow the diagonal as far as the data inform them."""

@@ -3,12 +3,14 @@
 from collections.abc import Mapping
 
 import numpy as np
+import pyarrow as pa
 
 from sbcray.ranking.fitted import Rows, ScalarDraws
 from sbcray.ranking.joint import Key, joint_pits, kept_and_truth
 from sbcray.ranking.rounding import epsilon_of
 from sbcray.ranking.scalars import scalars_of
 from sbcray.ranking.stats import summarise
+from sbcray.store.batch import FITS
 from sbcray.values import Array
 
 
@@ -34,3 +36,11 @@ def ranked_stack(
     pooled = kept_and_truth(part, columns)
     keys, pits = joint_pits(scalars, pooled.reshape(count, -1, pooled.shape[1]), rng)
     return Rows([sim for sim in sims for _ in scalars], scalars * count, columns), keys, pits
+
+
+def joint_column(keys: list[Key], pits: Array) -> pa.Array:
+    """The fits' column `joint`, with no Python object for each rank."""
+    kind, known = FITS.field("joint").type, ~np.isnan(pits)
+    members = pa.array([(*key, None) for key in keys], kind.value_type).take(np.nonzero(known)[1])
+    ranks = pa.StructArray.from_arrays([*members.flatten()[:-1], pits[known]], type=kind.value_type)
+    return pa.ListArray.from_arrays(np.cumsum([0, *known.sum(axis=1)]), ranks)
