@@ -90,7 +90,7 @@ def _terms(sums_out: bool, model: ModelFunction, free: Values) -> Any:
 def _terms_of_each(sums_out: bool, model: ModelFunction, free: Values) -> Any:
     import jax
 
-    return jax.vmap(partial(_terms, sums_out, model))(free)
+    return jax.vmap(partial(_terms, sums_out, model), axis_size=_BLOCK)(free)
 
 
 def _feasible(model: ModelFunction) -> Values:

@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -19,6 +18,7 @@ from sbcray.backends.numpyro.sites import (
     in_double_precision,
     is_factor,
     latent_sites,
+    layers,
     observed_sites,
     sites_of,
     trace_of,
@@ -154,20 +154,13 @@ def _redraw(site: Site) -> Any:
     return value if unmasked is True else jnp.where(unmasked, value, site["value"])
 
 
-def _layers(distribution: Any) -> Iterator[Any]:
-    """A distribution, and those that it wraps."""
-    while distribution is not None:
-        yield distribution
-        distribution = getattr(distribution, "base_dist", None)
-
-
 def _unmasked(distribution: Any, value: Any) -> Any:
     """Which elements of the value count toward the density."""
     from numpyro import validation_enabled
     from numpyro.distributions import MaskedDistribution
 
     unmasked = True
-    for layer in _layers(distribution):
+    for layer in layers(distribution):
         if isinstance(layer, MaskedDistribution):
             with validation_enabled(False):  # a masked placeholder may be NaN
                 counts = (layer.log_prob(value) != 0) | (layer.base_dist.log_prob(value) == 0)
@@ -204,7 +197,7 @@ def _differ(first: Site | None, second: Site | None) -> Any:
 def _refuse_improper(site: Site) -> None:
     from numpyro.distributions import ImproperUniform
 
-    if any(isinstance(layer, ImproperUniform) for layer in _layers(site.get("fn"))):
+    if any(isinstance(layer, ImproperUniform) for layer in layers(site.get("fn"))):
         raise improper_prior([site["name"]])
 
 

@@ -2,14 +2,16 @@
 
 from functools import cached_property
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from sbcray.backends.numpyro.density import NumPyroDensity
 from sbcray.backends.numpyro.forward import NumPyroForward
-from sbcray.backends.numpyro.programs import Programs
+from sbcray.backends.numpyro.normalising import Normaliser
+from sbcray.backends.numpyro.programs import Program, Programs
 from sbcray.backends.numpyro.sites import ModelFunction
 from sbcray.backends.numpyro.statements import statements_of
 from sbcray.errors import SBCError
-from sbcray.model import Model, Statement
+from sbcray.model import Model, Normalised, Statement
 from sbcray.usercode.fingerprint import fingerprint
 from sbcray.values import Values
 
@@ -37,6 +39,16 @@ class NumPyroModel(Model):
 
     def statements(self, data: Values) -> list[Statement]:
         return statements_of(self.function, self.programs.for_data(data), data)
+
+    @cached_property
+    def _normalisers(self) -> WeakKeyDictionary[Program, Normaliser]:
+        return WeakKeyDictionary()
+
+    def normalised(self, data: Values) -> Normalised:
+        program = self.programs.for_data(data)
+        if program not in self._normalisers:
+            self._normalisers[program] = Normaliser(self.function, program, data)
+        return self._normalisers[program](self.density(data), data)
 
     def forward(
         self, data: Values, *, conditional: bool = False, needs_likelihood: bool = True

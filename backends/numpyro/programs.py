@@ -13,6 +13,7 @@ from sbcray.backends.numpyro.sites import (
     arguments_of,
     feasible_trace,
     in_double_precision,
+    is_factor,
     is_numeric,
     latent_sites,
     observed_sites,
@@ -86,6 +87,7 @@ class Program:
         self.shapes = {name: np.shape(latent[name]["value"]) for name in self.parameters}
         self.free_shapes = {name: _free_shape(latent[name]) for name in self.parameters}
         self.summed_out = _summed_out(model, discrete) if discrete else frozenset()
+        self.factors = {name for name, site in sites_of(trace).items() if is_factor(site)}
         self._refuse_own_values(trace, inputs)
 
     def _refuse_own_values(self, trace: Trace, inputs: Values) -> None:

@@ -83,6 +83,13 @@ def is_factor(site: Site) -> bool:
     return type(site["fn"]).__name__ == "Unit"
 
 
+def layers(distribution: Any) -> Iterator[Any]:
+    """A distribution, and those that it wraps."""
+    while distribution is not None:
+        yield distribution
+        distribution = getattr(distribution, "base_dist", None)
+
+
 def in_double_precision() -> Any:
     """Single precision makes false ties. JAX's global setting is left as the user has it."""
     import jax

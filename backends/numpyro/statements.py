@@ -1,6 +1,7 @@
 """A NumPyro model's sample sites, with what each reads and where it is written."""
 
 import traceback
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,11 @@ from sbcray.backends.numpyro.sites import (
     as_jax,
     feasible_trace,
     is_factor,
+    latent_sites,
     sites_of,
     trace_of,
     tracing,
+    values_of,
     with_data,
 )
 from sbcray.model import Source, Statement
@@ -24,22 +27,31 @@ from sbcray.values import Values
 
 def statements_of(model: ModelFunction, program: Program, data: Values) -> list[Statement]:
     """In the order of the density's terms. None where sites are summed out, which mixes them."""
+    if program.summed_out:
+        return []
+    # JAX cannot follow an item that the model hands to NumPy, so any site may read it.
+    untraced = frozenset(k for k in data if k not in program.plan.inputs and np.ndim(data[k]))
+    statements = []
+    for name, own in traced_statements(model, program, data).items():
+        variates = own.variates or (frozenset() if name in program.factors else untraced)
+        statements.append(replace(own, variates=variates, reads=own.reads | untraced))
+    return statements
+
+
+def traced_statements(model: ModelFunction, program: Program, data: Values) -> dict[str, Statement]:
+    """For each site, with those of the parameters and data that JAX can follow."""
     from numpyro import handlers
     from numpyro.ops.provenance import eval_provenance
 
-    if program.summed_out:
-        return []
     sources: dict[str, Source] = {}
     inputs = {name: data[name] for name in program.plan.inputs}
-    # JAX cannot follow an item that the model hands to NumPy, so any site may read it.
-    untraced = frozenset(name for name in data if name not in inputs and np.ndim(data[name]))
 
     def note_source(site: Site) -> None:
         sources.setdefault(site.get("name", ""), source_among(traceback.extract_stack(), ""))
 
     def values_and_densities(**given: Any) -> Values:
         bound = with_data(model, data | {name: given[name] for name in inputs})
-        sites = sites_of(trace_of(bound, data={name: given[name] for name in program.parameters}))
+        sites = sites_of(trace_of(bound, data={name: given[name] for name in point}))
         return {name: (s["value"], s["fn"].log_prob(s["value"])) for name, s in sites.items()}
 
     with tracing():
@@ -47,13 +59,13 @@ def statements_of(model: ModelFunction, program: Program, data: Values) -> list[
             with_data(model, as_jax(data, inputs)), substitute_fn=note_source
         )
         sites = sites_of(feasible_trace(noted))
-        point = {name: sites[name]["value"] for name in program.parameters}
+        point = values_of(latent_sites(sites))
         read = eval_provenance(values_and_densities, **point, **inputs)
-    statements = []
+    statements = {}
     for name, site in sites.items():
         of_value, of_density = read[name]
-        variates = frozenset() if is_factor(site) else frozenset(of_value or untraced)
+        variates = frozenset() if is_factor(site) else frozenset(of_value)
         source = sources.get(name, Source(None, None, ""))
         source = source._replace(code=source.code or name)
-        statements.append(Statement(source, variates, frozenset(of_density) | variates | untraced))
+        statements[name] = Statement(source, variates, frozenset(of_density) | variates)
     return statements

@@ -5,6 +5,7 @@ import threading
 from typing import Any
 
 from sbcray.backends.budgets import BY_METHOD, Budget
+from sbcray.backends.evidence.bridge import ERROR
 from sbcray.backends.fits import nuts_fit
 from sbcray.backends.mcmc import CHAINS_ONLY, MCMC, NUTS_ONLY
 from sbcray.backends.pymc import internals, samplers
@@ -121,7 +122,10 @@ class PyMC(MCMC):
         draws = self._model.space.constrained(trace.points)
         if "diverging" in stats:
             return nuts_fit(draws, stats, self.max_treedepth or 10, coords=coords)
-        return Fit(draws, sample_stats=stats, independent=self.method == "advi", coords=coords)
+        fit = Fit(draws, sample_stats=stats, independent=self.method == "advi", coords=coords)
+        if trace.evidence:
+            fit.log_evidence, fit.diagnostics[ERROR] = trace.evidence
+        return fit
 
 
 class Bambi(PyMC):

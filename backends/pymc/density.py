@@ -96,6 +96,10 @@ class PyMCDensity(Density):
         self._slots.set(self._data)
         return self._space.flat(self._space.unconstrained(point))
 
+    def positions(self, draws: Values) -> Array:
+        self._slots.set(self._data)
+        return self._space.positions(draws)
+
     def at(self, positions: Array) -> Array:
         self._slots.set(self._data)
         if self._unchecked:

@@ -30,7 +30,8 @@ def not_the_prior(reason: str) -> NotThePrior:
 
 
 def require_forward_prior(model: Any) -> None:
-    _refuse_improper(model)
+    if flat := flat_names(model):
+        raise improper_prior(flat)
     if model.potentials:
         names = quoted(potential.name for potential in model.potentials)
         raise not_the_prior(f"it ignores the Potential {names}")
@@ -116,7 +117,17 @@ def declares_support(model: Any, variable: Any) -> bool:
     return isinstance(op, pm.Mixture.rv_type) and default_transform(variable) is None
 
 
-def _refuse_improper(model: Any) -> None:
+def is_normalised(model: Any, variable: Any) -> bool:
+    """Whether its density, on the scale that it is sampled on, is known to have mass 1."""
+    transform, op = model.rvs_to_transforms[variable], variable.owner.op
+    if is_custom(op) or is_local(type(op).__module__) or variable.name in flat_names(model):
+        return False
+    if transform and transform.name not in (*_ELEMENTWISE, "simplex", "zerosum"):
+        return False
+    return not (declares_support(model, variable) or _is_narrowed(model, variable))
+
+
+def flat_names(model: Any) -> list[str]:
     import pymc as pm
 
     flat = (type(pm.Flat.rv_op), type(pm.HalfFlat.rv_op))
@@ -127,8 +138,7 @@ def _refuse_improper(model: Any) -> None:
         ops = [part.owner.op for part in parts if part.owner]
         if any(isinstance(getattr(op, "core_op", op), flat) for op in ops):
             improper.append(variable.name)
-    if improper:
-        raise improper_prior(improper)
+    return improper
 
 
 def _is_narrowed(model: Any, variable: Any) -> bool:

@@ -154,7 +154,7 @@ def rebuilt(
     PyMC's own model transforms refuse an ``initval``, and clone the variables.
 
     Args:
-        without: Observed variables, deterministics and parameters that nothing else depends on.
+        without: Variables, deterministics and Potentials that nothing else depends on.
         observed: For an observed variable, the one to stand in its place and that one's value.
         dims: Whether to keep the dims and their coordinates.
     """
@@ -180,6 +180,6 @@ def rebuilt(
         else:
             new.observed_RVs.append(kept)
     new.deterministics.extend([each for each in model.deterministics if each not in without])
-    new.potentials.extend(model.potentials)
+    new.potentials.extend([each for each in model.potentials if each not in without])
     new.data_vars.extend(model.data_vars)
     return new

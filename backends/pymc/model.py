@@ -9,10 +9,11 @@ from sbcray.backends.pymc.density import PyMCDensity, Terms
 from sbcray.backends.pymc.exactness import require_independent_rows
 from sbcray.backends.pymc.forward import PyMCForward
 from sbcray.backends.pymc.graph import read_by, rebuilt
+from sbcray.backends.pymc.normalising import Normaliser
 from sbcray.backends.pymc.snapshot import Snapshot
 from sbcray.backends.pymc.space import Space
 from sbcray.errors import SBCError, quoted
-from sbcray.model import Model, NoDensity, Statement
+from sbcray.model import Model, NoDensity, Normalised, Statement
 from sbcray.values import Values
 
 
@@ -29,7 +30,7 @@ class PyMCModel(Model):
         return {
             name: value
             for name, value in vars(self).items()
-            if name not in ("slots", "space", "terms")
+            if name not in ("slots", "space", "terms", "_normaliser")
         }
 
     def prepare(self) -> None:
@@ -62,6 +63,13 @@ class PyMCModel(Model):
 
     def statements(self, data: Values) -> list[Statement]:
         return self.terms.statements(self.snapshot)
+
+    @cached_property
+    def _normaliser(self) -> Normaliser:
+        return Normaliser(self.snapshot, self.statements({}))
+
+    def normalised(self, data: Values) -> Normalised:
+        return self._normaliser(self.density(data), data)
 
     def forward(
         self, data: Values, *, conditional: bool = False, needs_likelihood: bool = True

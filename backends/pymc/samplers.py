@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from sbcray.backends.budgets import Budget
+from sbcray.backends.evidence.bridge import Estimate, pooled
 from sbcray.backends.fits import copies_adjacent
 from sbcray.backends.mcmc import MCMC, library_seed, without_none
 from sbcray.backends.pymc import faults, internals
@@ -31,6 +32,7 @@ class Trace:
 
     points: Point
     stats: dict[str, Array] = dataclasses.field(default_factory=dict)
+    evidence: Estimate | None = None
 
 
 class Sampler(Protocol):
@@ -223,13 +225,17 @@ class SMC:
             self._prior = function([], prior)
         self._rngs = generators_in(prior)
         self._initial = dict(vars(self._kernel))
+        # SMC counts every Potential as likelihood, and a Simulator's is only a kernel.
+        self._has_evidence = not (model.potentials or space.is_noisy)
 
     def __call__(self, budget: Budget, seed: int) -> Trace:
         rngs = np.random.default_rng(seed).spawn(budget.chains)
-        populations = [self._population(rng) for rng in rngs]
-        return Trace(self._space.split(np.stack(populations)))
+        populations, evidences = zip(*map(self._population, rngs), strict=True)
+        evidence = pooled(np.array(evidences)) if self._has_evidence else None
+        return Trace(self._space.split(np.stack(populations)), evidence=evidence)
 
-    def _population(self, rng: np.random.Generator) -> Array:
+    def _population(self, rng: np.random.Generator) -> tuple[Array, float]:
+        """Its particles, and their estimate of the log evidence."""
         kernel = self._kernel
         vars(kernel).update(self._initial)
         seed = library_seed(rng)
@@ -246,7 +252,7 @@ class SMC:
             kernel.step()
         particles: Array = kernel.tempered_posterior
         shuffled = particles[rng.permutation(len(particles))]
-        return shuffled[copies_adjacent(shuffled)]
+        return shuffled[copies_adjacent(shuffled)], float(kernel.log_marginal_likelihood)
 
     def _prior_point(self) -> Point:
         """Redrawn until it is inside the support, which a transform like `ordered` narrows."""

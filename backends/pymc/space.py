@@ -103,6 +103,13 @@ class Space:
                 raise ValueError(f"{variable.name} breaks its constraint")
         return dict(zip(self.names, unconstrained, strict=True))
 
+    def positions(self, draws: Values) -> Array:
+        """A flat row for each of a sampler's own draws, which have one leading axis."""
+        values = [np.asarray(draws[v.name], v.dtype) for v in self.model.free_RVs]
+        with np.errstate(all="ignore"):
+            free = self._there(*values)
+        return np.hstack([each.reshape(len(each), -1) for each in free], dtype=np.float64)
+
     def density(self, point: Point) -> float:
         """The log density that samplers see, with its Jacobian.
 
@@ -139,21 +146,26 @@ class Space:
 
     @cached_property
     def _constrain(self) -> tuple[Any, list[str]]:
-        import pytensor.tensor as pt
-        from pytensor.graph.replace import clone_replace
-
         model = self.model
         named = [*model.free_RVs, *model.deterministics]
         outputs = model.replace_rvs_by_values(named)
-        inputs = list(model.value_vars)
-        for index, value in enumerate(model.value_vars):
-            if has_dims(value):
-                from pytensor.xtensor import as_xtensor
-
-                inputs[index] = pt.tensor(dtype=value.dtype, shape=value.type.shape)
-                outputs = clone_replace(outputs, {value: as_xtensor(inputs[index], value.dims)})
         with uncompiled():
-            return _vectorized(inputs, lowered(outputs)), [variable.name for variable in named]
+            return _vectorized(model.value_vars, outputs), [variable.name for variable in named]
+
+    @cached_property
+    def _there(self) -> Any:
+        """From the parameters to their unconstrained values."""
+        from pytensor.graph.replace import clone_replace
+
+        free = self.model.free_RVs
+        inputs, outputs = [variable.type() for variable in free], []
+        for variable in free:
+            transform = self.model.rvs_to_transforms[variable]
+            outputs.append(
+                transform.forward(variable, *variable.owner.inputs) if transform else variable
+            )
+        with uncompiled():
+            return _vectorized(inputs, clone_replace(outputs, dict(zip(free, inputs, strict=True))))
 
     @cached_property
     def _round_trip(self) -> Any:
@@ -184,8 +196,16 @@ class Space:
 def _vectorized(inputs: list[Any], outputs: list[Any]) -> Any:
     """A function of inputs that have a leading draw axis."""
     import pytensor.tensor as pt
-    from pytensor.graph.replace import vectorize_graph
+    from pytensor.graph.replace import clone_replace, vectorize_graph
 
+    inputs = list(inputs)
+    for index, value in enumerate(inputs):
+        if has_dims(value):
+            from pytensor.xtensor import as_xtensor
+
+            inputs[index] = pt.tensor(dtype=value.dtype, shape=value.type.shape)
+            outputs = clone_replace(outputs, {value: as_xtensor(inputs[index], value.dims)})
+    outputs = lowered(outputs)
     batched = {v: pt.tensor(dtype=v.dtype, shape=(None, *v.type.shape)) for v in inputs}
     try:
         vectorized = vectorize_graph(outputs, batched)

@@ -1,0 +1,1 @@
+"""The evidence for a model, and Bayes factors, whichever library holds the model."""

@@ -1,0 +1,135 @@
+"""Which of a NumPyro model's priors have mass 1 as they stand, and a model of the others."""
+
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from sbcray.backends.evidence.priors import Prior, function_of, improper
+from sbcray.backends.numpyro.programs import Program
+from sbcray.backends.numpyro.sites import (
+    ModelFunction,
+    Site,
+    Trace,
+    as_jax,
+    is_factor,
+    is_numeric,
+    latent_sites,
+    layers,
+    observed_sites,
+    sites_of,
+    tracing,
+    with_data,
+)
+from sbcray.backends.numpyro.statements import traced_statements
+from sbcray.model import Density, Normalised
+from sbcray.usercode.fingerprint import fingerprint
+from sbcray.values import Values
+
+
+class Normaliser:
+    """For all the data sets that share a program. `data` is any one of them."""
+
+    def __init__(self, model: ModelFunction, program: Program, data: Values) -> None:
+        self._model, self._inputs = model, program.plan.inputs
+        self._rests: dict[str, ModelFunction] = {}
+        statements = traced_statements(model, program, data)
+        with tracing():
+            sites = self._sites(data)
+            untraced = self._untraced_reads(sites, data)
+            latent, observed = latent_sites(sites), observed_sites(sites)
+            normalised = [name for name, site in latent.items() if _is_normalised(site)]
+        for name, own in statements.items():
+            is_own = name in latent or (name in observed and not own.variates)
+            variates = frozenset([name]) if is_own else own.variates
+            reads = own.reads | variates | untraced.get(name, set())
+            statements[name] = replace(own, variates=variates, reads=reads)
+        prior = Prior(list(statements.values()), latent)
+        rest = prior.rest(normalised)
+        for name in rest.parameters:
+            if len(prior.of(name)) == 1 and name not in prior.hidden and _is_endless(sites[name]):
+                raise improper([name])
+        self._kept = [list(statements)[index] for index in rest.statements]
+        self._others = statements.keys() - self._kept
+        self._reads = {item for name in self._kept for item in statements[name].reads}
+        plain = set()
+        for name, site in observed.items():
+            items = statements[name].variates & data.keys()
+            plain |= {item for item in items if np.isin(site["value"], data[item]).all()}
+        self._responses = frozenset[str]()
+        if prior.responses <= data.keys():
+            plain |= prior.responses if prior.has_jacobian else set()
+            self._responses = frozenset(
+                k if k in plain else function_of(k) for k in prior.responses
+            )
+
+    def __call__(self, density: Density, data: Values) -> Normalised:
+        if not self._kept:
+            return Normalised(density, self._responses)
+        key = fingerprint({name: data[name] for name in sorted(self._reads & data.keys())})
+        rest = partial(_without, self._others, self._model, self._inputs, data)
+        return Normalised(density, self._responses, self._rests.setdefault(key, rest))
+
+    def _sites(self, data: Values) -> Trace:
+        """At one point of no special kind, as far as the model gets with these data."""
+        from numpyro import handlers
+        from numpyro.infer import init_to_uniform
+
+        model = handlers.seed(with_data(self._model, as_jax(data, self._inputs)), 0)
+        traced = handlers.trace(handlers.substitute(model, substitute_fn=init_to_uniform))
+        with suppress(Exception):
+            traced()
+        return sites_of(traced.trace)
+
+    def _untraced_reads(self, sites: Trace, data: Values) -> dict[str, set[str]]:
+        """For each factor, those of the items that JAX cannot follow which change it."""
+        reads: dict[str, set[str]] = {name: set() for name in sites if is_factor(sites[name])}
+        items = [item for item in data if item not in self._inputs and is_numeric(data[item])]
+        for item in items if reads else ():
+            moved = self._sites(data | {item: data[item] + 1})
+            for name in reads:
+                factors = [each[name]["fn"].log_factor for each in (sites, moved) if name in each]
+                if len(factors) < 2 or not np.array_equal(*factors):
+                    reads[name].add(item)
+        return reads
+
+
+def _is_normalised(site: Site) -> bool:
+    """A distribution of the user's own, or one whose support was narrowed, may not be."""
+    from numpyro.distributions import ImproperUniform, MaskedDistribution
+
+    for layer in layers(site["fn"]):
+        is_stock = type(layer).__module__.startswith("numpyro.") and "support" not in vars(layer)
+        if not is_stock or isinstance(layer, ImproperUniform | MaskedDistribution):
+            return False
+    return site["scale"] is None
+
+
+def _is_endless(site: Site) -> bool:
+    """Whether it is flat, on a support that has no two ends."""
+    from numpyro.distributions import ImproperUniform, biject_to
+
+    if not any(isinstance(layer, ImproperUniform) for layer in layers(site["fn"])):
+        return False
+    transform = biject_to(site["fn"].support)
+    far = np.full(transform.inverse_shape(np.shape(site["value"])), 30.0)
+    return bool(np.sum(transform.log_abs_det_jacobian(far, transform(far))) >= 0)
+
+
+def _without(names: set[str], model: ModelFunction, inputs: list[str], data: Values) -> None:
+    """The model without these sites. No other reads them, so any value does for them."""
+    from numpyro import handlers
+    from numpyro.infer import init_to_feasible
+
+    def is_hidden(site: Site) -> bool:
+        return site["type"] == "deterministic" or (
+            site["type"] == "sample" and site["name"] in names
+        )
+
+    def fixed(site: Site) -> Any:
+        return init_to_feasible(site) if is_hidden(site) else None
+
+    seeded = handlers.seed(with_data(model, as_jax(data, inputs)), 0)
+    handlers.block(handlers.substitute(seeded, substitute_fn=fixed), is_hidden)()

@@ -1,0 +1,68 @@
+"""Which of a PyMC model's priors have mass 1 as they stand, and a model of the others."""
+
+from typing import Any
+
+from sbcray.backends.evidence.priors import Prior, function_of, improper
+from sbcray.backends.pymc.exactness import flat_names, is_normalised
+from sbcray.backends.pymc.graph import dim_lengths, observed_source, read_by, rebuilt
+from sbcray.backends.pymc.snapshot import Snapshot
+from sbcray.errors import SBCError, quoted
+from sbcray.model import Density, Normalised, Statement
+from sbcray.values import Values
+
+
+class Normaliser:
+    """`statements` are those of the model's variables, and then of its Potentials."""
+
+    def __init__(self, snapshot: Snapshot, statements: list[Statement]) -> None:
+        model = snapshot.open()
+        if discrete := [v.name for v in model.free_RVs if "float" not in v.dtype]:
+            raise SBCError(
+                f"Bridge sampling needs continuous parameters, but {quoted(discrete)} is discrete. "
+                'Sum it out, or use the method "smc", which gives the evidence itself.'
+            )
+        imputed = {gaps.imputed for gaps in snapshot.gaps}
+        parameters = [variable for variable in model.free_RVs if variable.name not in imputed]
+        prior = Prior(statements, [variable.name for variable in parameters])
+        if flat := [name for name in flat_names(model) if name not in prior.hidden]:
+            raise improper(flat)
+        rest = prior.rest([v.name for v in parameters if is_normalised(model, v)])
+        self._responses, self._transformed = prior.responses, set[str]()
+        for observed in () if prior.has_jacobian else model.observed_RVs:
+            self._transformed |= _transformed_data(model, observed)
+        terms = [*model.basic_RVs, *model.potentials]
+        kept = [terms[index] for index in rest.statements]
+        self._rest = _of_terms(model, kept) if kept else None
+        self._needs = _data_of(model, kept)
+
+    def __call__(self, density: Density, data: Values) -> Normalised:
+        given = self._responses & data.keys()
+        responses = frozenset(function_of(k) if k in self._transformed else k for k in given)
+        needs = {name: data[name] for name in self._needs if name in data}
+        return Normalised(density, responses, self._rest, needs)
+
+
+def _transformed_data(model: Any, observed: Any) -> set[str]:
+    """The data that it observes through arithmetic, and not as they are."""
+    from pytensor.tensor.elemwise import Elemwise
+
+    read = read_by([observed_source(model, observed)])
+    steps = [each for each in read if each.owner and isinstance(each.owner.op, Elemwise)]
+    computed = read_by([step for step in steps if "float" in step.dtype])
+    return {data.name for data in model.data_vars if data in computed}
+
+
+def _of_terms(model: Any, kept: list[Any]) -> Any:
+    others = {*model.basic_RVs, *model.potentials, *model.deterministics} - set(kept)
+    return rebuilt(model, without=others)
+
+
+def _data_of(model: Any, terms: list[Any]) -> list[str]:
+    """Those that give them values or sizes."""
+    from pytensor.graph.traversal import ancestors
+
+    read = set(ancestors(terms))
+    sized = {
+        data: dim_lengths(model, data.name, data.get_value().shape) for data in model.data_vars
+    }
+    return [data.name for data in model.data_vars if read & {data, *sized[data]}]
