@@ -95,15 +95,14 @@ class BlockJob(Job):
         return self.backend.size
 
     def run(self, tasks: list[Task], seconds: float) -> Outcome:
+        """The tasks are of one block."""
         started = time.perf_counter()
         live = [task for task in tasks if not task.failure]
-        live = [task for task in live if task.sim // self.block == tasks[0].sim // self.block]
         try:
             done = self._fitted(live) if live else {}
         except SBCError as error:
             return replace(super().run([], seconds), error=error)
-        ours = [task for task in tasks if task.sim // self.block == tasks[0].sim // self.block]
-        outcome = Job.run(replace(self, _done=done), ours, seconds)
+        outcome = Job.run(replace(self, _done=done), tasks, seconds)
         return replace(outcome, seconds=time.perf_counter() - started)
 
     def _fitted(self, tasks: list[Task]) -> dict[int, _Done]:
