@@ -254,6 +254,28 @@ def test_a_store_of_the_first_format_opens_whole():
     assert independent.derive(again=lambda mu: 2 * mu).stats["rank"].tolist() == [1, 1, 3, 3]
 
 
+def test_a_store_of_the_second_format_opens_whole():
+    """The expected values follow from the fixture's README."""
+    results = sbcray.load(ROOT / "tests/stores/format-2")
+    assert results.fits["status"].tolist() == ["ok", "error", "ok"]
+    assert results.stats.query("variable == 'mu'")[
+        ["rank", "max_rank", "mean"]
+    ].values.tolist() == [[1, 4, 1.5], [3, 4, 1.5]]
+    assert results.view.settings.alpha == 0.01
+    assert results.view.tables["weighted"].joint.variables == [
+        "mu & z[0]",
+        "mu & z[1]",
+        "z[0] & z[1]",
+    ]
+    fit = results.fit(2)
+    assert (fit.draws["mu"].dtype, fit.data["small"].dtype) == (np.float32, np.int8)
+    assert fit.data["design"].tolist() == list(range(100))
+    assert fit.weights.tolist() == [[1] * 4 + [0] * 4]
+    assert fit.probabilities["on"].tolist() == [0.75, 0.25]
+    assert fit.diagnostics["log_evidence"] == -2
+    assert "RuntimeError: planted" in results.fit(1).log
+
+
 def test_kill_9_at_any_moment_loses_nothing_that_a_reader_saw(scripts):
     survives_kills(scripts, scripts.folder / "store", kills=25)
 
