@@ -86,12 +86,12 @@ class Posterior(Generator):
         if not self._derived:
             return {}
         doubt = (
-            f"In the fit of your own data, {self._truths.divergent:.1%} of the draws diverged, "
-            "so the sampler may miss a part of that posterior. Reparameterise, or raise "
+            f"The sampler fails on your own data: {self._truths.problem}. So the truths are in "
+            "doubt too. Check that the posterior is proper, then reparameterise or raise "
             "target_accept."
         )
         remarks = [*filter(None, [self.reason]), *self._derived.remarks]
-        return {"remarks": remarks, "doubts": [doubt] if self._truths.divergent else []}
+        return {"remarks": remarks, "doubts": [doubt] if self._truths.problem else []}
 
     def adapted(self, backend: Backend) -> Backend:
         return adapted_to(self._derived, backend)

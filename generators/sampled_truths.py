@@ -24,20 +24,21 @@ from sbcray.values import Values, copied, plain
 _MOST_DIVERGENT = 0.002
 _MOST_PER_FIT = 2000
 _TARGET_ACCEPT = 0.95
-_DIVERGENT = "divergent__"
+_SUSPECT_PER_FIT = 500  # no more fits would mend such truths
+_PROBLEM = "problem__"
 
 
 class SampledTruths:
     """Nearly independent draws of `backend` on `data`. Asking for more changes no earlier one.
 
     Args:
-        on_trial: The sampler is what the study checks. So its divergences are no error, but a
-            result, `divergent`: their largest share in a fit. Only parameters are kept.
+        on_trial: The sampler is what the study checks. So a fit that cannot be trusted is no
+            error but a result, which `problem` describes. Only parameters are kept.
     """
 
     def __init__(self, backend: Backend, data: Values, what: str, on_trial: bool = False) -> None:
         self._backend, self._data, self._what = backend, data, what
-        self._on_trial, self.divergent = on_trial, 0.0
+        self._on_trial, self.problem = on_trial, ""
         self._compiled: Backend | None = None
         self._truths: list[Values] = []
 
@@ -52,7 +53,8 @@ class SampledTruths:
             key = fingerprint(self._backend.fingerprint(), self._data, seed, number)
             rng = seeded_stream(seed, number, Purpose.TRUTHS)
             draws = dict(remembered(key, partial(self._thinned, rng)))
-            self.divergent = max(self.divergent, float(draws.pop(_DIVERGENT, 0)))
+            problem = str(draws.pop(_PROBLEM, ""))
+            self.problem = self.problem or problem
             available = len(next(iter(draws.values())))
             for index in range(min(available, n - len(self._truths))):
                 self._truths.append({name: plain(values[index]) for name, values in draws.items()})
@@ -64,18 +66,19 @@ class SampledTruths:
 
     def _thinned(self, rng: np.random.Generator) -> Values:
         fit, (effective, problem), _, _ = final_fit(self._fits(rng), self._examined)
-        if problem:
+        if problem and not self._on_trial:
             raise SBCError(
                 f"The fit of {self._what} cannot be trusted to give the truths: {problem}. Check "
                 "that every prior is proper, and that hierarchies are non-centred."
             )
+        effective = _SUSPECT_PER_FIT if problem else effective
         chains, length = _leading_shape(fit)
         total = chains * length
         [kept] = ranks.evenly_spaced(np.array([min(effective, total, _MOST_PER_FIT)]), total)
         rng.shuffle(kept)  # so that a small study has truths from every chain
         at = np.divmod(kept, length)
         draws = {name: values[at] for name, values in self._kept(fit).items()}
-        return draws | ({_DIVERGENT: np.array(_divergent(fit))} if _divergent(fit) else {})
+        return draws | ({_PROBLEM: np.array(problem)} if problem else {})
 
     def _kept(self, fit: Fit) -> Values:
         names = self._backend.sampled_names() if self._on_trial else fit.draws
@@ -84,9 +87,11 @@ class SampledTruths:
     def _examined(self, fit: Fit) -> tuple[tuple[int, str | None], bool]:
         effective, label, symptom = _effective_draws(replace(fit, draws=self._kept(fit)))
         problem = f'"{label}"{self._declared(label)} has {symptom}' if symptom else None
-        if _divergent(fit) and not (problem or self._on_trial):
-            problem = f"it had {fit.diagnostics['divergences']} divergences"
-        return (effective, problem), problem is None
+        divergences, draws = fit.diagnostics.get("divergences", 0), math.prod(_leading_shape(fit))
+        diverges = divergences > _MOST_DIVERGENT * draws
+        if diverges and (self._on_trial or not problem):
+            problem = f"it had {divergences} divergences in {draws:,} draws"
+        return (effective, problem), problem is None or (diverges and self._on_trial)
 
     def _declared(self, label: str) -> str:
         model = self._backend.as_model()
@@ -114,12 +119,6 @@ def _leading_shape(fit: Fit) -> tuple[int, int]:
     """The number of chains, and of draws in each."""
     chains, length = next(iter(fit.draws.values())).shape[:2]
     return chains, length
-
-
-def _divergent(fit: Fit) -> float:
-    """The share of its draws that diverged, or 0 if that is too small to matter."""
-    share = fit.diagnostics.get("divergences", 0) / math.prod(_leading_shape(fit))
-    return share if share > _MOST_DIVERGENT else 0
 
 
 def _effective_draws(fit: Fit) -> tuple[int, str, str]:

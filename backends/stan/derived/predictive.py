@@ -25,6 +25,7 @@ ITSELF = (
 _FEWEST_TRIALS, _MOST_TRIALS, _TRIAL_NUMBERS = 20, 200, 100_000
 _LEAST_KEPT, _MOST_ATTEMPTS = 0.1, 1000
 _HUGE, _TINY = 1e10, 1e-30  # beyond these, rounding decides the ranks
+_SATURATING = 36  # a log odds beyond which a probability is rounded to 1
 _CHECKED = 8
 _MOST_SWEPT = 500
 
@@ -220,11 +221,14 @@ def _require_priors(reading: Reading, tally: Values) -> None:
 
 
 def _refuse_vague(reading: Reading, trials: list[Values]) -> None:
+    has_counts = any(reading.declared[name].type.name == "int" for name in reading.responses)
     for name in [*reading.parameters, *reading.responses]:
         variable = reading.declared[name]
         sizes = np.abs([trial[name] for trial in trials if name in trial])
         is_scale = name in reading.parameters and "lower" in dict(variable.type.bounds)
-        if (sizes > _HUGE).any() or (is_scale and (sizes < _TINY).any()):
+        is_effect = has_counts and name in reading.parameters and not variable.type.bounds
+        saturates = is_effect and sizes.size and np.median(sizes) > _SATURATING
+        if saturates or (sizes > _HUGE).any() or (is_scale and (sizes < _TINY).any()):
             [statement, *_] = [term.written for term in reading.terms_of(name)] or [variable]
             raise NoPriorPredictive(statement, f"is so vague that draws of {name} are extreme")
 
