@@ -8,6 +8,7 @@ import numpy as np
 
 from sbcray.errors import SBCError, whole_number
 from sbcray.interfaces import (
+    Backend,
     Generator,
     GeneratorLike,
     Simulation,
@@ -59,6 +60,9 @@ class Rejection(Generator):
 
     def unconditioned(self) -> Generator | None:
         return self.generator.unconditioned()
+
+    def adapted(self, backend: Backend) -> Backend:
+        return self.generator.adapted(backend)
 
     def simulate(self, rng: np.random.Generator) -> Simulation:
         attempts = 0

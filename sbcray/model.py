@@ -94,6 +94,11 @@ class Density(ABC):
     def unconstrained(self, point: Values) -> Array:
         """Raises a ValueError that names a parameter which breaks its constraint."""
 
+    def positions(self, draws: Values) -> Array:
+        """A row for each of a sampler's draws, which have one leading axis."""
+        points = (dict(zip(draws, row, strict=True)) for row in zip(*draws.values(), strict=True))
+        return np.array([self.unconstrained(point) for point in points])
+
     @abstractmethod
     def at(self, positions: Array) -> Array:
         """At each row. Not finite where it cannot be evaluated."""
@@ -126,13 +131,13 @@ class Normalised(NamedTuple):
         density: With every constant that has a closed form.
         responses: What its likelihood gives a density to. Empty if that is unknown.
         rest: A model of the library's own: the part of the prior whose mass has no closed form.
-        rest_reads: The data items that this mass depends on.
+        rest_data: What `rest` needs and no more, since its mass is kept for as long as they repeat.
     """
 
     density: Density
     responses: frozenset[str]
     rest: Any = None
-    rest_reads: frozenset[str] = frozenset()
+    rest_data: Mapping[str, Any] = MappingProxyType({})
 
 
 class Derived(ABC):

@@ -15,12 +15,13 @@ from sbcray.backends.stan.derived.predictive import StanPredictive
 from sbcray.backends.stan.derived.reading import Reading
 from sbcray.backends.stan.engine import Bound, Engine, Lacking
 from sbcray.backends.stan.forward import StanForward
+from sbcray.backends.stan.normalising import Normaliser
 from sbcray.backends.stan.prior_text import prior_text
 from sbcray.backends.stan.program import TEXT, StanProgram, StanSource
 from sbcray.backends.stan.syntax import Place, Type, walk
 from sbcray.backends.stan.terms import Terms
 from sbcray.errors import SBCError
-from sbcray.model import Derived, Model, NoDensity, NotThePrior, Source, Statement
+from sbcray.model import Derived, Model, NoDensity, Normalised, NotThePrior, Source, Statement
 from sbcray.usercode.fingerprint import fingerprint
 from sbcray.values import Values, copied
 
@@ -38,10 +39,10 @@ class StanModel(Model):
         self.source, self._edited = source, edited
 
     def __getstate__(self) -> dict[str, Any]:
-        return {k: v for k, v in vars(self).items() if k not in ("_last", "_terms")}
+        return {k: v for k, v in vars(self).items() if k not in ("_last", "_terms", "_normaliser")}
 
     def prepare(self) -> None:
-        for cached in ("engine", "_terms", "has_unit_vector"):
+        for cached in ("engine", "_terms", "_normaliser", "has_unit_vector"):
             vars(self).pop(cached, None)
         self._engines: dict[tuple[int, ...], Engine] = {}
         self._written = self.source.read()
@@ -114,6 +115,13 @@ class StanModel(Model):
             text = f"This statement {flaw.reason}. {flaw.advice}" if flaw else ""
             statements.append(replace(statement, flaw=text))
         return statements
+
+    @cached_property
+    def _normaliser(self) -> Normaliser:
+        return Normaliser(self.program, partial(StanModel, self.source))
+
+    def normalised(self, data: Values) -> Normalised:
+        return self._normaliser(data)
 
     def listing(self, statements: list[Statement]) -> list[Source]:
         lines = zip(self._written.places, self._written.text.split("\n"), strict=True)
