@@ -39,6 +39,7 @@ class Backlog:
         self._stored = stored
         self._out: set[int] = set()
         self._suspects: set[int] = set()
+        self._blamed_blocks: set[int] = set()
         self._crashes: Counter[int] = Counter()
         self._lost_nodes: Counter[int] = Counter()
         self._failures: dict[int, tuple[str, str]] = {}
@@ -125,6 +126,10 @@ class Backlog:
     def blame(self, tasks: list[Task], status: str, reason: str) -> None:
         """One of these tasks crashed its worker or ran out of time."""
         self.put_back(tasks)
+        block = tasks[0].sim // self._block
+        if self._block > 1 and block not in self._blamed_blocks:
+            self._blamed_blocks.add(block)  # tried whole once more, as its parts give other numbers
+            return
         self._suspects.update(task.sim for task in tasks)
         if len(tasks) == 1:
             sim = tasks[0].sim

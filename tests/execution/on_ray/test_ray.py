@@ -127,6 +127,19 @@ def test_a_fit_that_crashes_once_is_retried(tmp_path):
     assert (tmp_path / "crashed").exists()
 
 
+def test_a_block_that_crashes_once_gives_the_numbers_of_an_undisturbed_run(tmp_path):
+    def network(data, rng):
+        if not (tmp_path / "crashed").exists():
+            (tmp_path / "crashed").touch()
+            os._exit(1)
+        return {"mu": rng.normal(data["y"].mean(), 1, (4, 20))}  # each row depends on the others
+
+    backend = sbcray.batched(network, size=4)
+    disturbed = run(toys.normal, backend, 8, workers=1)
+    assert (tmp_path / "crashed").exists()
+    assert disturbed.stats["mean"].equals(run(toys.normal, backend, 8).stats["mean"])
+
+
 def test_a_native_hang_is_killed_with_its_children(tmp_path):
     def hang():
         with (tmp_path / "children").open("a") as file:
