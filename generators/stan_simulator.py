@@ -6,13 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from sbcray.backends import Stan
 from sbcray.backends.mcmc import library_seed
 from sbcray.backends.stan.data import with_empty_arrays
+from sbcray.backends.stan.derived.running import Runner
 from sbcray.backends.stan.derived.simulator import GIVEN
 from sbcray.backends.stan.engine import Bound, Engine, raised
+from sbcray.backends.stan.model import StanModel
 from sbcray.backends.stan.program import StanProgram, StanSource
 from sbcray.errors import SBCError, quoted
-from sbcray.interfaces import Generator, Simulation
+from sbcray.generators.sampled_truths import SampledTruths
+from sbcray.interfaces import Cached, Generator, Simulation
 from sbcray.usercode.fingerprint import fingerprint
 from sbcray.usercode.output import native_output
 from sbcray.values import NUMBERS_TEXT_TIMES, Values, named_values
@@ -24,7 +28,8 @@ class StanSimulator(Generator):
     """A Stan program whose generated quantities draw both the truth and the data.
 
     Args:
-        program: The path of a Stan file, or its text. It has no parameters.
+        program: The path of a Stan file, or its text. If it has parameters, its model block is
+            their prior, and they are drawn by MCMC.
         data: The program's own data. They go to the backend too.
             An item such as ``y_given`` may come as ``y``, if that is observed.
         observed: The generated quantities that are data. The others are the truth.
@@ -33,6 +38,7 @@ class StanSimulator(Generator):
 
     libraries = ("stanli",)
     _last: Bound | None = None
+    _truths: SampledTruths | None = None
 
     def __init__(
         self,
@@ -48,12 +54,9 @@ class StanSimulator(Generator):
 
     def prepare(self) -> None:
         program = self.source.read()
-        self._engine = Engine(program)
+        self._engine, self._last = Engine(program), None
         if parameters := program.declared("parameters"):
-            raise SBCError(
-                f"A Stan simulator has no parameters, but this one has {quoted(parameters)}. "
-                "Draw them in generated quantities, as in `real mu = normal_rng(0, 1);`."
-            )
+            self._sample(program, parameters)
         generated = program.declarations("generated quantities")
         self._integers = {v.name for v in generated if v.type.name == "int"}
         declared = program.declared("generated quantities")
@@ -61,6 +64,22 @@ class StanSimulator(Generator):
             raise SBCError(
                 f"observed has {quoted(unknown)}, but the simulator generates {quoted(declared)}."
             )
+
+    def _sample(self, program: StanProgram, parameters: list[str]) -> None:
+        if not program.blocks.get("model"):
+            raise SBCError(
+                f"This Stan simulator has {quoted(parameters)} as parameters, but no prior. Draw "
+                "them in generated quantities, as in `real mu = normal_rng(0, 1);`."
+            )
+        prior = StanModel(self.source, program.without("generated quantities"))
+        sampler = Stan(program.text).of_model(prior)
+        self._truths = SampledTruths.of_prior(sampler, self._inputs)
+        self._runner = Runner(program.without("model"), self._inputs, program.blocks["model"][0])
+        self.by_id = self.from_mcmc = True
+
+    def reserve(self, n: int, seed: int, remembered: Cached) -> None:
+        if self._truths:
+            self._truths.reserve(n, seed, remembered)
 
     def fingerprint(self) -> str:
         return fingerprint(self._engine.program.code, self.data, self.observed)
@@ -70,8 +89,11 @@ class StanSimulator(Generator):
 
     def simulate(self, rng: np.random.Generator) -> Simulation:
         seed = library_seed(rng)
-        values = self._bound(seed).outputs(seed)
-        if raised(values):
+        if self._truths:
+            values = self._runner.outputs(seed, self._truths.truth(rng))
+        else:
+            values = self._bound(seed).outputs(seed)
+        if values is None or raised(values):
             raise SBCError(self._cause())
         values |= {name: values[name].astype(np.int64) for name in self._integers & values.keys()}
         truth = {name: value for name, value in values.items() if name not in self.observed}

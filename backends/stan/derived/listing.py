@@ -2,36 +2,35 @@
 
 import textwrap
 
-from sbcray.backends.stan.derived.code import Underivable
 from sbcray.backends.stan.derived.flaws import flaws_of
-from sbcray.backends.stan.derived.predictive import StanPredictive, prior_reading
+from sbcray.backends.stan.derived.predictive import StanPredictive, by_mcmc, prior_reading
 from sbcray.backends.stan.derived.simulator import GIVEN, NotForward, Simulator
 from sbcray.backends.stan.model import StanModel
 from sbcray.errors import listed
 from sbcray.values import Values
-
-_NO_PROGRAM = (
-    "A simulator in Stan can only draw forward. `sbcray check` needs none: it takes this prior's "
-    "truths from MCMC."
-)
 
 
 def simulator_text(model: StanModel, data: Values | None, observed: list[str] | None) -> str:
     """With data, it is tried first."""
     reading = prior_reading(model.engine.program, observed)
     simulator = Simulator(reading)
-    notes = [str(flaw) for flaw in flaws_of(reading, {})]
-    try:
-        program = simulator.forward
-        if data is not None:
-            tried = StanPredictive(model.engine, data, observed, lambda _: model)
-            notes = tried.remarks[1:]
-            if tried.obstacle:
-                raise tried.obstacle
-    except NotForward as obstacle:
-        raise Underivable(obstacle.statement, obstacle.reason, _NO_PROGRAM) from None
-    if data is None and simulator.is_sequential:
-        notes.append("Some draws read earlier ones. Give --data to have their order checked.")
+    if data is not None:
+        tried = StanPredictive(model.engine, data, observed, lambda _: model)
+        program = simulator.with_prior if tried.sampled else simulator.forward
+        notes = tried.remarks[1:]
+        if tried.redraws:
+            notes.append(
+                "Some draws break their bounds, which here is an error. Loop until none do."
+            )
+    else:
+        flaws = list(flaws_of(reading, {}))
+        notes = list(map(str, flaws))
+        try:
+            program = simulator.forward
+        except NotForward as obstacle:
+            program, notes = simulator.with_prior, [by_mcmc(obstacle, flaws)]
+        if simulator.is_sequential:
+            notes.append("Some draws read earlier ones. Give --data to have their order checked.")
     given = [name for name in reading.responses if name + GIVEN in program.declared("data")]
     notes += [f"{name}{GIVEN} is {name} as the data file has it." for name in given]
     heading = (

@@ -105,7 +105,8 @@ def _drawn(
     if unread or not drawn or not are_alike or drawn & {*read, *variates.terms.read(read)}:
         return ()
     chances = "softmax(to_vector(w) + log(to_vector(p)))" if shares else "softmax(to_vector(w))"
-    choice = statements(
-        f"int k = categorical_rng({chances});", k=component.name, w=own, p=shares or ZERO
-    )
-    return (*weights, *choice, *choices)
+    values = {getattr(node, "value", None) for node in stan.walk(weights)}
+    if shares and values <= {None, ZERO}:
+        weights, chances = (), "to_vector(p)"
+    template = f"int k = categorical_rng({chances});"
+    return (*weights, *statements(template, k=component.name, w=own, p=shares or ZERO), *choices)

@@ -47,6 +47,12 @@ class Term(stan.Statement):
         return [node for node in stan.walk(self.drawn) if isinstance(node, Draw)]
 
     @property
+    def is_mixture(self) -> bool:
+        """Whether it draws a component first."""
+        calls = (node for node in stan.walk(self.drawn) if isinstance(node, stan.Call))
+        return any(call.function == "categorical_rng" for call in calls)
+
+    @property
     def names(self) -> set[str]:
         return {draw.solution.name for draw in self.draws}
 

@@ -8,7 +8,7 @@ import numpy as np
 from sbcray.backends.mcmc import library_seed
 from sbcray.backends.stan import syntax as stan
 from sbcray.backends.stan.derived.code import NoPriorPredictive, about
-from sbcray.backends.stan.derived.flaws import censoring, flaws_of, refuse_unread
+from sbcray.backends.stan.derived.flaws import Flaw, censoring, flaws_of, refuse_unread
 from sbcray.backends.stan.derived.reading import Reading
 from sbcray.backends.stan.derived.running import Runner, blamed_in, tally_of
 from sbcray.backends.stan.derived.simulator import GIVEN, NotForward, Simulator, is_bounded
@@ -37,8 +37,6 @@ class StanPredictive(Derived):
         as_model: Makes a model of a program that was derived from it.
     """
 
-    obstacle: NotForward | None = None
-
     def __init__(
         self,
         engine: Engine,
@@ -49,7 +47,7 @@ class StanPredictive(Derived):
         reading = prior_reading(engine.program, observed)
         simulator = Simulator(reading)
         self._blamed, self._responses = blamed_in(reading), reading.responses
-        self._data = data
+        self._data, self._computed = data, engine.program.declared("transformed parameters")
         self._inputs = data | {k + GIVEN: data[k] for k in reading.responses if k in data}
         tally = tally_of(reading, data)
         flaws = list(flaws_of(reading, tally))
@@ -63,24 +61,22 @@ class StanPredictive(Derived):
             if simulator.of_prior:
                 self._try_prior(reading, simulator.of_prior, count)
         except NotForward as obstacle:
-            for flaw in flaws:  # the prior alone would agree with itself
-                raise flaw.error() from None
-            self.obstacle, cause = obstacle, about(obstacle.statement, obstacle.reason)
-            self.remarks.append(f"The truths come from MCMC on the prior alone. {cause}")
+            self.remarks.append(by_mcmc(obstacle, flaws))
             self.sampled, self.program = as_model(simulator.prior), simulator.conditional
             truths = self._sampled_truths(simulator.prior, count)
             _refuse_vague(reading, truths)
         self._runner = Runner(self.program, self._inputs, self._blamed)
         trials = self._tried(reading, truths)
+        self.redraws = len(trials) < count
         self._require_order(reading, truths, trials)
         self._require_density(engine.without("generated quantities"), trials)
-        computed = [k for k in simulator.computed if not np.isnan(trials[0].get(k, 0)).any()]
+        computed = [k for k in simulator.ranked if not np.isnan(trials[0].get(k, 0)).any()]
         self._ranked = reading.parameters + computed
 
     def simulate(
         self, rng: np.random.Generator, parameters: Values | None = None
     ) -> tuple[Values, Values, int]:
-        """Data that break their bounds or overflow are drawn again, with their truth."""
+        """What breaks its bounds or overflows is drawn again, truth and all."""
         for attempts in range(1, 2 if parameters else _MOST_ATTEMPTS):
             outputs = self._runner.outputs(library_seed(rng), parameters)
             if outputs is not None:
@@ -109,11 +105,13 @@ class StanPredictive(Derived):
         prior = Runner(program, self._inputs, self._blamed)
         trials = prior.trials(count)
         _refuse_vague(reading, [trial for trial in trials if trial])
-        if None in trials:
+        is_rare = sum(map(bool, trials)) < _LEAST_KEPT * count
+        if None in trials and (is_rare or self._fails(program, self._computed, count)):
             first = reading.declared[reading.parameters[0]]
             reason = "begins parameters whose forward draws break a constraint or come out of order"
             raise NotForward(first, reason)
-        self._prior, self.draws_prior = prior, True
+        # The screen of the prior alone may not see a constraint that cuts it off.
+        self._prior, self.draws_prior = prior, None not in trials
 
     def _sampled_truths(self, prior: StanProgram, count: int) -> list[Values]:
         """A short chain's draws, which serve for trials."""
@@ -133,8 +131,9 @@ class StanPredictive(Derived):
         _refuse_vague(reading, trials)
         if len(trials) == len(every):
             return trials
-        unbounded = _without_bounds(self.program, self._responses)
-        if None in Runner(unbounded, self._inputs, self._blamed).trials(truths):
+        if not self._fails(self.program, self._computed, truths):
+            return trials
+        if self._fails(self.program, self._computed + self._responses, truths):
             reason = "overflows, or gets arguments out of range, for some truths of the prior"
             raise NoPriorPredictive(self._blamed, reason)
         reason = "draws data outside their declared bounds"
@@ -145,6 +144,11 @@ class StanPredictive(Derived):
             "truncated, the statement needs `T[lower, upper]`."
         )
         return trials
+
+    def _fails(self, program: StanProgram, freed: list[str], truths: list[Values] | int) -> bool:
+        """Whether some trial raises an error even with no bounds on these variables."""
+        runner = Runner(_without_bounds(program, freed), self._inputs, self._blamed)
+        return None in runner.trials(truths)
 
     def _require_order(
         self, reading: Reading, truths: list[Values] | int, trials: list[Values]
@@ -180,6 +184,14 @@ def prior_reading(program: StanProgram, observed: list[str] | None) -> Reading:
         refuse_unread(Reading(program, observed, as_transformed=True))
         raise NoPriorPredictive(term.written, "has a left side that cannot be traced to the data")
     return reading
+
+
+def by_mcmc(obstacle: NotForward, flaws: list[Flaw]) -> str:
+    """The remark that says so. A flaw is refused, since the prior alone would agree with itself."""
+    for flaw in flaws:
+        raise flaw.error() from None
+    cause = about(obstacle.statement, obstacle.reason)
+    return f"The truths come from MCMC on the prior alone. {cause}"
 
 
 def remarks_on(reading: Reading, tally: Values) -> list[str]:

@@ -66,7 +66,11 @@ class Runner:
         return values | {name: values[name].astype(np.int64) for name in self._integers & {*values}}
 
     def _inside(self) -> Values:
-        return self._engine.without("generated quantities").bound(self._data, 1).outputs(1)
+        return (
+            self._engine.without("transformed parameters", "generated quantities")
+            .bound(self._data, 1)
+            .outputs(1)
+        )
 
 
 def blamed_in(reading: Reading) -> stan.Statement:

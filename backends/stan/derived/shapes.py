@@ -155,7 +155,9 @@ class Shapes:
             case stan.Unary(operator, operand):
                 return stan.Unary(operator, of(operand))
             case stan.Binary(left, operator, right) if self._is_elementwise(value):
-                return stan.Binary(of(left), operator.lstrip("."), of(right))
+                is_promoted = "/" in operator and any(map(_promotes, stan.walk(value)))
+                first = expression("1.0 * x", x=of(left)) if is_promoted else of(left)
+                return stan.Binary(first, operator.lstrip("."), of(right))
             case stan.Call(function, (operand,)) if function in _ELEMENTWISE:
                 return stan.Call(function, (of(operand),))
             case stan.Call(function, (whole,)) if function in _FLATTENING:
@@ -196,6 +198,11 @@ class Shapes:
                 single = _counted_from(first, at) if is_range else self.element(index, at)
                 return (*indices[:place], single, *indices[place + 1 :])
         return (*indices, at)
+
+
+def _promotes(node: stan.Node) -> bool:
+    """Whether it may make reals of integers, which its elements would then be divided as."""
+    return isinstance(node, stan.Call) and node.function.startswith(("to_", "rep_", "append_"))
 
 
 def _counted_from(first: stan.Expression, at: stan.Expression) -> stan.Expression:

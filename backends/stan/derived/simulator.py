@@ -21,6 +21,7 @@ from sbcray.backends.stan.derived.inverses import DRAWN, Solution, root_of
 from sbcray.backends.stan.derived.nodes import Draw, Term
 from sbcray.backends.stan.derived.reading import Reading
 from sbcray.backends.stan.derived.shapes import Shape, Shapes
+from sbcray.backends.stan.derived.sums import added
 from sbcray.backends.stan.derived.writing import (
     NO_LIMITS,
     bounds_of,
@@ -60,7 +61,11 @@ class NotForward(Exception):
 
 
 class Simulator:
-    """Raises `NoPriorPredictive` where neither forward draws nor MCMC can give truths."""
+    """Raises `NoPriorPredictive` where neither forward draws nor MCMC can give truths.
+
+    Attributes:
+        ranked: The transformed parameters that are a part of the truth.
+    """
 
     def __init__(self, reading: Reading) -> None:
         self._reading, self._names = reading, reading.names
@@ -76,7 +81,10 @@ class Simulator:
 
         self._kept = {node.name for node in self._body if isinstance(node, stan.Declaration)}
         self._constants = fixed("transformed data")
-        self.computed = list(filter(self._is_small, fixed("transformed parameters")))
+        self.ranked = list(filter(self._is_small, fixed("transformed parameters")))
+        # A constraint cuts the prior off, so what has one is computed even if nothing reads it.
+        kinds = {name: reading.declared[name].type for name in fixed("transformed parameters")}
+        self._computed = [k for k, v in kinds.items() if k in self.ranked or v != unconstrained(v)]
         self._refuse_without_prior()
 
     def _is_small(self, name: str) -> bool:
@@ -128,35 +136,49 @@ class Simulator:
     @cached_property
     def forward(self) -> StanProgram:
         """It draws parameters and responses. Raises `NotForward`."""
-        return self._drawing([*self._parameters, *self._responses])
+        blocks = self._drawing([*self._parameters, *self._responses])
+        return program_of(self._reading.program, blocks)
 
     @cached_property
     def of_prior(self) -> StanProgram | None:
         """It draws the parameters alone. None if they depend on a response."""
-        return None if self._prior_reading_response else self._drawing(self._parameters)
+        if self._prior_reading_response:
+            return None
+        return program_of(self._reading.program, self._drawing(self._parameters))
 
     @cached_property
     def conditional(self) -> StanProgram:
         """It has the parameters, and draws the responses."""
-        return self._drawing(self._responses)
+        blocks = self._drawing(self._responses) | self._parameter_blocks()
+        return program_of(self._reading.program, blocks)
 
     @cached_property
     def prior(self) -> StanProgram:
         """The prior's density."""
+        return program_of(self._reading.program, self._fixed_blocks(()) | self._prior_blocks())
+
+    @cached_property
+    def with_prior(self) -> StanProgram:
+        """It has the prior's density, and draws the responses."""
+        blocks = self._drawing(self._responses) | self._prior_blocks()
+        return program_of(self._reading.program, blocks)
+
+    def _prior_blocks(self) -> stan.Blocks:
         if term := self._prior_reading_response:
             raise NoPriorPredictive(term.written, "is a prior that depends on a response")
-        known = [*self._constants, *self.computed]
 
         def stated(term: Term) -> stan.Body:
             is_likelihood = term.names & {*self._responses} or self._is_of_response(term)
             return () if is_likelihood else term.stated
 
-        blocks = self._fixed_blocks(()) | {
+        model = local(cut(self._body, stated, [*self._constants, *self._computed]))
+        return self._parameter_blocks() | {"model": model or (added(ZERO),)}
+
+    def _parameter_blocks(self) -> stan.Blocks:
+        return {
             "parameters": tuple(self._reading.program.declarations("parameters")),
             "transformed parameters": self._computing(),
-            "model": local(cut(self._body, stated, known)),
         }
-        return program_of(self._reading.program, blocks)
 
     @property
     def is_sequential(self) -> bool:
@@ -197,8 +219,8 @@ class Simulator:
 
     def _computing(self) -> stan.Body:
         """The transformed parameters that read no response."""
-        body = cut(self._reading.body, lambda _: (), wanted=self.computed)
-        shown = [n for n in body if isinstance(n, stan.Declaration) and n.name in self.computed]
+        body = cut(self._reading.body, lambda _: (), wanted=self._computed)
+        shown = [n for n in body if isinstance(n, stan.Declaration) and n.name in self._computed]
         if len(shown) == sum(isinstance(node, stan.Declaration) for node in body):
             return body
         steps = [
@@ -210,7 +232,7 @@ class Simulator:
         ]
         return (*(replace(node, value=None) for node in shown), *local(tuple(steps)))
 
-    def _drawing(self, names: list[str]) -> StanProgram:
+    def _drawing(self, names: list[str]) -> stan.Blocks:
         parameters = [name for name in names if name in self._parameters]
         for term in self._reading.factors if parameters else ():
             raise NotForward(term.written, "is no draw")
@@ -225,17 +247,14 @@ class Simulator:
             bounds = tuple(pair for pair in variable.type.bounds if pair[0] in ("lower", "upper"))
             start = stan.Name(name + GIVEN) if name in given else None
             body.append(replace(variable, type=replace(variable.type, bounds=bounds), value=start))
-        known, waiting = list(self._constants), set(parameters)
-        for stage in [[], *stages]:
-            body += self._stage(stage, known) if stage else ()
-            waiting -= {*stage}
-            if not waiting and not {*self.computed} & {*known}:
+        known, waiting = self._constants + ([] if parameters else self._computed), set(parameters)
+        for stage in stages:
+            body += self._stage(stage, known)
+            if waiting and waiting <= {*stage}:
                 body += self._computing()
-                known += self.computed
-        blocks = self._fixed_blocks(given) | {"generated quantities": tuple(body)}
-        if not parameters:
-            blocks["parameters"] = tuple(self._reading.program.declarations("parameters"))
-        return program_of(self._reading.program, blocks)
+                known += self._computed
+            waiting -= {*stage}
+        return self._fixed_blocks(given) | {"generated quantities": tuple(body)}
 
     def _stages(self, names: list[str]) -> list[list[str]]:
         """Groups of variables, each after those that it depends on."""
@@ -363,7 +382,7 @@ class Simulator:
             return (is_reading and not draws_here) or any(map(is_apart, inner))
 
         needs = is_apart(skeleton)
-        if needs and any(len(term.draws) > 1 for term in terms):
+        if needs and any(term.is_mixture for term in terms):
             raise NoPriorPredictive(terms[0].written, "is a mixture that depends on earlier draws")
         return needs
 
@@ -378,7 +397,7 @@ class Simulator:
                 bounds = cutting(bounds_of(kind, draw.solution.element, self._shapes), law)
                 is_scalar = law.family not in FAMILIES or FAMILIES[law.family].variate == "r"
                 is_cut = bounds != NO_LIMITS
-                if varies(bounds) or (is_cut and (len(term.draws) > 1 or not is_scalar)):
+                if varies(bounds) or (is_cut and (term.is_mixture or not is_scalar)):
                     raise NotForward(term.written, f"is cut off by the bounds of {name}")
                 if not self._suits(draw, kind, stage):
                     raise NotForward(term.written, f"does not keep the constraint of a {kind.name}")

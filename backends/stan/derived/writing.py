@@ -24,7 +24,7 @@ _INFINITIES = stan.Call("negative_infinity", ()), stan.Call("positive_infinity",
 
 _BY_INVERSION = """{
   real left = uniform_rng(0, 1);
-  int value = first - 1;
+  int value = start;
   while (left > 0) {
     real log_mass = 0;
     value += 1;
@@ -171,8 +171,9 @@ def _by_inversion(draw: Draw, element: stan.Expression, kind: stan.Type, names: 
     own = {name: names.unused(name) for name in ("left", "value", "log_mass")}
     mass = with_parts(draw.mass, {draw.solution.element: stan.Name(own["value"])})
     mass = stan.substituted(renamed(mass, {"target": own["log_mass"]}), _normalised)
-    first = dict(kind.bounds).get("lower", ZERO)
-    return statements(_BY_INVERSION, first=first, element=element, mass=mass, **own)
+    lower = dict(kind.bounds).get("lower", ZERO)
+    start = expression("-1" if lower == ZERO else "lower - 1", lower=lower)
+    return statements(_BY_INVERSION, start=start, element=element, mass=mass, **own)
 
 
 def _normalised(node: stan.Node) -> stan.Node | None:

@@ -98,11 +98,20 @@ READABLE = {
         COUNTS,
         functions="real geometric_lpmf(int k, real p) { return log(p) + k * log1m(p); }",
     ),
+    "integers made real": program(
+        "y ~ normal(mu * (to_vector(k) / 2), sigma / 4);", data=f"vector[N] y; {COUNTS}"
+    ),
+    "a bounded mixture": program(
+        "y ~ normal(b, 1); target += log_mix(0.5, normal_lpdf(b | -1, 1), normal_lpdf(b | 2, 1));",
+        "real<lower=0> b;",
+    ),
+    "a bounded transform": program("y ~ normal(m, 1);", after="vector<lower=0>[N] m = 1 + mu * x;"),
     "data with bounds": program("y ~ normal(2 + mu, sigma);", data="vector<lower=0>[N] y;"),
     "a soft constraint": program(
         "b ~ normal(0, 1); sum(b) ~ normal(0, 0.5); y ~ normal(mu + b[1], sigma);", "vector[3] b;"
     ),
 }  # fmt: skip
+BY_MCMC = "a bounded mixture", "a soft constraint"
 QUICK = "a recursion", "a moving average", "brms", "a mixture in a loop"
 
 
@@ -115,7 +124,7 @@ def test_a_program_passes_the_screen_against_itself(case):
     results = screened(READABLE[case])
     assert results.verdict.status == "pass", results
     assert "not whether it is the model that you meant" in " ".join(str(results).split())
-    assert ("MCMC on the prior" in " ".join(str(results).split())) == (case == "a soft constraint")
+    assert ("MCMC on the prior" in " ".join(str(results).split())) == (case in BY_MCMC)
 
 
 FLAWS = {

@@ -1,5 +1,7 @@
 """Each of Stan's distributions is drawn as Stan's own density has it."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -85,17 +87,24 @@ OTHERS = {
 CASES = {law: ("", f"real{bounds} y;") for law, bounds in CONTINUOUS.items()}
 CASES |= dict.fromkeys(DISCRETE, ("array[3] int y;", "")) | OTHERS
 
-PROGRAM = """
-data {{ matrix[3, 3] X; {data} }}
-parameters {{
-  real a; real<lower=0> b; real<lower=0> c; real<lower=0, upper=1> p; vector[3] v; {parameter}
-}}
-model {{
-  matrix[3, 3] S = add_diag(b * X * X', c);
-  a ~ normal(0, 1); b ~ lognormal(0, 0.4); c ~ lognormal(0, 0.4); p ~ beta(8, 8);
-  v ~ normal(0, 0.7); y ~ {law};
-}}"""
+PARAMETERS = {
+    "a": ("real", "normal(0, 1)"),
+    "b": ("real<lower=0>", "lognormal(0, 0.4)"),
+    "c": ("real<lower=0>", "lognormal(0, 0.4)"),
+    "p": ("real<lower=0, upper=1>", "beta(8, 8)"),
+    "v": ("vector[3]", "normal(0, 0.7)"),
+}
 DATA = {"X": [[1, 0.5, 0], [-1, 1, 0.3], [0.2, -0.7, 1]], "y": [3, 4, 5]}
+
+
+def program_for(law):
+    data, variate = CASES[law]
+    law = law.replace("S", "add_diag(X * X', c)")
+    used = {name: pair for name, pair in PARAMETERS.items() if re.search(rf"\b{name}\b", law)}
+    declared = "".join(f"{kind} {name};" for name, (kind, _) in used.items())
+    priors = "".join(f"{name} ~ {prior};" for name, (_, prior) in used.items())
+    return f"""data {{ matrix[3, 3] X; {data} }} parameters {{ {declared} {variate} }}
+               model {{ {priors} y ~ {law}; }}"""
 
 
 def test_every_family_has_a_case():
@@ -106,9 +115,8 @@ def test_every_family_has_a_case():
 @pytest.mark.slow
 @pytest.mark.parametrize("law", CASES)
 def test_a_family_passes_the_screen_against_its_derived_draws(law):
-    data, parameter = CASES[law]
-    program = PROGRAM.format(data=data, parameter=parameter, law=law)
-    generator = PriorPredictive(program, DATA if data else {"X": DATA["X"]})
+    program = program_for(law)
+    generator = PriorPredictive(program, DATA)
     results = Study(generator, Stan(program), seed=1).screen(300, alpha=ALPHA, workers=0)
     assert results.verdict.status == "pass", results
     assert "MCMC" not in str(results)
