@@ -242,6 +242,9 @@ class Generator(Plugin, ABC):
     from_mcmc = False
     """The truths are a sampler's draws, and so only nearly exact."""
 
+    keeps_all = False
+    """It is known to discard no simulation by its data, so its truths must follow the prior."""
+
     def unconditioned(self) -> "Generator | None":
         """The generator whose truths follow the model's prior, or None. The screen asks."""
         return self

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from sbcray.analysis.findings import Finding
+from sbcray.analysis.table import THE_PRIOR
 from sbcray.analysis.verdict import PRIOR_ALONE, Settings
 from sbcray.diagnosis.blame import diagnose
 from sbcray.diagnosis.inquiry import Inquiry
@@ -62,7 +63,9 @@ class Stages:
 
     def check(self, n: int, settings: Settings, options: Options) -> View:
         screens = {}
-        for name, backend in self.backends.items():
+        # Truths from a sampler that failed would have the screen blame an innocent line.
+        has_sound_truths = not self.generator.describe().get("doubts")
+        for name, backend in self.backends.items() if has_sound_truths else ():
             try:
                 screens[name] = self.screen_of(name)
             except NoDensity as error:
@@ -189,6 +192,9 @@ class Stages:
         provisional = dict.fromkeys(screen.model.constrained, _MAY_HAVE_JACOBIAN)
         if self.generator.from_mcmc:
             provisional = dict.fromkeys(screen.parameters, _FROM_MCMC)
+        source = self.generator.unconditioned()
+        if not (source and source.keeps_all):
+            provisional[THE_PRIOR] = PRIOR_ALONE
         return Screening(caveat=screen.parts.caveat, provisional=provisional)
 
     def _diagnoses(

@@ -59,6 +59,7 @@ class SequentialTest:
 def _followed(first: RankTable) -> list[tuple[Family, Evidence]]:
     """From a table of the first simulation alone."""
     ranked = ~np.isnan(first.truths[0]) & first.decisive
+    ranked &= ~first.of_prior  # such ranks do depend on the data, which some bets are on
     if (ranked & ~first.tied[0]).any():
         ranked &= ~first.tied[0]
     known = ~np.isnan(first.covariates[0])

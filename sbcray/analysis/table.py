@@ -23,6 +23,7 @@ RANK_COLUMNS = [
     "q5", "median", "q95", "predicted", "informants", "probabilities",
 ]  # fmt: skip
 COVARIATE_COLUMNS = ["sim", "name", *COVARIATES]
+THE_PRIOR = "the prior alone"
 MOST_COVARIATES = 40
 _SDS_IN_90 = 3.29
 _BY_QUANTITY = (
@@ -66,7 +67,8 @@ class RankTable:
         informants: For each quantity, the data items that its prediction rests on most.
         covariate_labels: The data item and the name of each column of `covariates`.
         screened: The ranks are a screen's, and not those of fits.
-        provisional: For each parameter whose findings cannot fail the verdict, why not.
+        provisional: For each parameter whose findings cannot fail the verdict, why not. The key
+            `THE_PRIOR` stands for all findings under the prior alone.
         chances: For each quantity with an exact posterior, those of its values in each row.
         outcomes: For some of those, how often each value came in other simulations.
         joint: The ranks of pairs and of whole arrays. Its own `members` say what each is of.
@@ -210,7 +212,8 @@ class RankTable:
     @cached_property
     def decisive(self) -> Array:
         """Which quantities can fail the verdict."""
-        return np.asarray(~self.of_prior & ~np.isin(self.names, list(self.provisional)))
+        excused = self.of_prior & (THE_PRIOR in self.provisional)
+        return np.asarray(~excused & ~np.isin(self.names, list(self.provisional)))
 
     @cached_property
     def counts(self) -> Array:

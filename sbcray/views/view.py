@@ -224,7 +224,8 @@ class View:
         """Those that a screen stored, or what the ranks can say."""
         findings = [finding for finding in every if finding.backend == backend]
         screening = self.screens.get(backend, Screening())
-        if screening.diagnoses and findings:
+        doubts = self.said_by_generator("doubts")  # of the sampler that drew its truths
+        if screening.diagnoses and findings and not doubts:
             return [Diagnosis(**fields) for fields in screening.diagnoses]
         cleared = bool(screening.simulations) and not (self.screened or screening.diagnoses)
         stats, fits = (self.of_backend(frame, backend) for frame in (self.by_quantity, self.fits))
@@ -232,8 +233,6 @@ class View:
         found = diagnoses_of(Case(table, stats, fits, health, findings, cleared))
         if any(diagnosis.part == "sampler" for diagnosis in found):
             return found
-        # A generator's doubts are about the sampler that drew its truths.
-        doubts = self.said_by_generator("doubts")
         return [*(Diagnosis([], "sampler", None, None, "", doubt) for doubt in doubts), *found]
 
     def said_by_generator(self, kind: str) -> list[str]:
