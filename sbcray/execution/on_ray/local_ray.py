@@ -135,6 +135,8 @@ def _token_authentication(folder: str) -> Iterator[None]:
     kill_all_processes = head.kill_all_processes
 
     def kill_and_restore(*arguments: Any, **options: Any) -> None:
+        if sys.platform == "win32":  # asking them takes a console, which a process may lack
+            options["allow_graceful"] = False
         kill_all_processes(*arguments, **options)
         _reread_environment()
 
