@@ -11,7 +11,7 @@ PYTEST := $(WITH_CMDSTAN) $(BIN)/python -m pytest --numprocesses 2 --dist loadfi
 OLDEST_RAY := $(shell sed -n 's/.*"ray>=\([0-9.]*\).*/\1/p' pyproject.toml)
 
 .PHONY: demo install test test-slow lint api docs build/package package extras images
-.PHONY: minio jags oldest-ray test-oldest-ray bench scorecard false-alarms constraints
+.PHONY: minio jags wine oldest-ray test-oldest-ray bench scorecard false-alarms constraints
 
 demo: $(VENV)/.core
 	$(BIN)/python -m examples.demo
@@ -25,6 +25,8 @@ test: $(VENV)/.dev
 minio: .minio/bin/minio
 
 jags: .jags/bin/jags
+
+wine: .wine/.installed
 
 test-slow: $(VENV)/.dev
 	$(PYTEST) -m slow $(ARGS)
@@ -95,6 +97,15 @@ constraints: $(BIN)/uv
 
 .jags/bin/jags:
 	$(CONDA) --prefix ./.jags jags
+
+# A Windows Python with sbcray's dependencies, for tools/wine-python.
+.wine/.installed: pyproject.toml constraints.txt | $(BIN)/uv
+	rm -rf .wine
+	$(CONDA) --prefix ./.wine/python --platform win-64 python=3.11
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --python-platform windows --python-version 3.11 \
+		--target .wine/python/Lib/site-packages --constraint constraints.txt \
+		--requirement pyproject.toml hypothesis psutil pytest
+	touch $@
 
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)

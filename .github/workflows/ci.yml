@@ -23,11 +23,29 @@ jobs:
       - uses: mamba-org/setup-micromamba@v2
         with:
           init-shell: none
-      - name: Allow the tests their namespaces
+      - name: Install programs, and allow the tests their namespaces
         run: |
-          sudo apt-get install --yes strace
+          sudo apt-get update
+          sudo apt-get install --yes --no-install-recommends strace wine wine64
           sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
-      - run: make install lint docs package extras minio jags
+      - run: make install lint docs package extras minio jags wine
       - run: make test
       - run: make test-slow
       - run: make test-oldest-ray
+  other-systems:
+    runs-on: ${{ matrix.system }}
+    timeout-minutes: 20
+    strategy:
+      fail-fast: false
+      matrix:
+        system: [windows-2025, macos-15]
+    steps:
+      - run: git config --global core.autocrlf false # the stored fixtures are exact bytes
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - run: python -m pip install --upgrade pip
+      - run: python -m pip install --constraint constraints.txt --editable ".[arviz,bambi,numpyro,pymc,s3]" --group dev
+      - run: python -m pytest "@tests/portable.txt" tests/execution/on_ray/test_shared_pool.py
+      - run: python -m examples.demo
