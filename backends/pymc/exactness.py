@@ -23,6 +23,7 @@ from sbcray.usercode.local_code import is_local
 from sbcray.values import Values
 
 _ELEMENTWISE = ("log", "log_exp_m1", "logodds", "interval")
+_UNNORMALISED = ("CARRV", "ICARRV", "LKJCorrRV", "_LKJCholeskyCovRV")
 
 
 def not_the_prior(reason: str) -> NotThePrior:
@@ -119,26 +120,34 @@ def declares_support(model: Any, variable: Any) -> bool:
 
 def is_normalised(model: Any, variable: Any) -> bool:
     """Whether its density, on the scale that it is sampled on, is known to have mass 1."""
-    transform, op = model.rvs_to_transforms[variable], variable.owner.op
-    if is_custom(op) or is_local(type(op).__module__) or variable.name in flat_names(model):
+    transform, ops = model.rvs_to_transforms[variable], _ops_of(model, variable)
+    if any(is_custom(op) or is_local(type(op).__module__) for op in ops):
+        return False
+    has_atoms = any(type(op).__name__ == "CensoredRV" for op in ops)  # which no sampler visits
+    if has_atoms or lacks_constant(model, variable) or variable.name in flat_names(model):
         return False
     if transform and transform.name not in (*_ELEMENTWISE, "simplex", "zerosum"):
         return False
     return not (declares_support(model, variable) or _is_narrowed(model, variable))
 
 
+def lacks_constant(model: Any, variable: Any) -> bool:
+    """Whether PyMC's own density for it does not integrate to 1."""
+    return any(type(op).__name__ in _UNNORMALISED for op in _ops_of(model, variable))
+
+
+def _ops_of(model: Any, variable: Any) -> list[Any]:
+    """All that make its distribution, such as a random walk's ``init_dist``."""
+    others = set(model.basic_RVs) - {variable}
+    parts = read_by([variable], stop_at=others) - others
+    return [getattr(part.owner.op, "core_op", part.owner.op) for part in parts if part.owner]
+
+
 def flat_names(model: Any) -> list[str]:
     import pymc as pm
 
     flat = (type(pm.Flat.rv_op), type(pm.HalfFlat.rv_op))
-    improper = []
-    for variable in model.free_RVs:
-        others = set(model.basic_RVs) - {variable}
-        parts = read_by([variable], stop_at=others) - others  # such as a random walk's init_dist
-        ops = [part.owner.op for part in parts if part.owner]
-        if any(isinstance(getattr(op, "core_op", op), flat) for op in ops):
-            improper.append(variable.name)
-    return improper
+    return [v.name for v in model.free_RVs if any(isinstance(op, flat) for op in _ops_of(model, v))]
 
 
 def _is_narrowed(model: Any, variable: Any) -> bool:

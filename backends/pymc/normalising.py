@@ -3,7 +3,7 @@
 from typing import Any
 
 from sbcray.backends.evidence.priors import Prior, function_of, improper
-from sbcray.backends.pymc.exactness import flat_names, is_normalised
+from sbcray.backends.pymc.exactness import flat_names, is_normalised, lacks_constant
 from sbcray.backends.pymc.graph import dim_lengths, observed_source, read_by, rebuilt
 from sbcray.backends.pymc.snapshot import Snapshot
 from sbcray.errors import SBCError, quoted
@@ -16,11 +16,7 @@ class Normaliser:
 
     def __init__(self, snapshot: Snapshot, statements: list[Statement]) -> None:
         model = snapshot.open()
-        if discrete := [v.name for v in model.free_RVs if "float" not in v.dtype]:
-            raise SBCError(
-                f"Bridge sampling needs continuous parameters, but {quoted(discrete)} is discrete. "
-                'Sum it out, or use the method "smc", which gives the evidence itself.'
-            )
+        _refuse_unsuited(model)
         imputed = {gaps.imputed for gaps in snapshot.gaps}
         parameters = [variable for variable in model.free_RVs if variable.name not in imputed]
         prior = Prior(statements, [variable.name for variable in parameters])
@@ -40,6 +36,27 @@ class Normaliser:
         responses = frozenset(function_of(k) if k in self._transformed else k for k in given)
         needs = {name: data[name] for name in self._needs if name in data}
         return Normalised(density, responses, self._rest, needs)
+
+
+def _refuse_unsuited(model: Any) -> None:
+    if discrete := [v.name for v in model.free_RVs if "float" not in v.dtype]:
+        raise SBCError(
+            f"Bridge sampling needs continuous parameters, but {quoted(discrete)} is discrete. "
+            'Sum it out, or use the method "smc", which gives the evidence itself.'
+        )
+    if partial := [v.name for v in model.observed_RVs if lacks_constant(model, v)]:
+        raise SBCError(
+            f"PyMC leaves a constant out of the likelihood of {quoted(partial)}, so its "
+            "evidence would be wrong. State it with another distribution, such as MvNormal."
+        )
+    transforms = model.rvs_to_transforms.items()
+    if periodic := [
+        v.name for v, transform in transforms if transform and transform.name == "circular"
+    ]:
+        raise SBCError(
+            f"PyMC samples {quoted(periodic)} on a line where its density repeats without end. "
+            "Give it default_transform=pm.distributions.transforms.Interval(-np.pi, np.pi)."
+        )
 
 
 def _transformed_data(model: Any, observed: Any) -> set[str]:

@@ -17,6 +17,7 @@ from sbcray.backends.evidence.bridge import Estimate, pooled
 from sbcray.backends.fits import copies_adjacent
 from sbcray.backends.mcmc import MCMC, library_seed, without_none
 from sbcray.backends.pymc import faults, internals
+from sbcray.backends.pymc.exactness import lacks_constant
 from sbcray.backends.pymc.graph import function, generators_in, rebuilt, reseed, uncompiled
 from sbcray.backends.pymc.space import Point, Space
 from sbcray.errors import SBCError, quoted
@@ -227,6 +228,7 @@ class SMC:
         self._initial = dict(vars(self._kernel))
         # SMC counts every Potential as likelihood, and a Simulator's is only a kernel.
         self._has_evidence = not (model.potentials or space.is_noisy)
+        self._has_evidence &= not any(lacks_constant(model, v) for v in model.observed_RVs)
 
     def __call__(self, budget: Budget, seed: int) -> Trace:
         rngs = np.random.default_rng(seed).spawn(budget.chains)

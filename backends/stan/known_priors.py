@@ -17,9 +17,9 @@ from sbcray.backends.stan.derived.sums import added
 from sbcray.backends.stan.derived.writing import NO_LIMITS, cutting, is_halved
 from sbcray.backends.stan.engine import Engine
 from sbcray.backends.stan.program import StanProgram
-from sbcray.backends.stan.slicing import names_in, needed
-from sbcray.backends.stan.terms import Terms
-from sbcray.values import Values
+from sbcray.backends.stan.slicing import assigned_by, names_in, needed
+from sbcray.backends.stan.terms import Terms, left_sides
+from sbcray.values import Array, Values
 
 _PLAIN_TYPES = "real", "vector", "row_vector", "matrix"
 _PICKING = "to_vector to_row_vector to_array_1d transpose col row head tail segment diagonal"
@@ -36,6 +36,21 @@ def unwrapped(value: stan.Expression) -> stan.Expression:
     return value
 
 
+def is_copy(value: stan.Expression, terms: Terms, seen: Collection[str] = ()) -> bool:
+    """Whether it only picks, joins and shifts data and parameters, and so needs no Jacobian."""
+    match unwrapped(value):
+        case stan.Binary(left, "+" | "-", right):
+            moved = [side for side in (left, right) if number(side) is None]
+            return len(moved) == 1 and is_copy(moved[0], terms, seen)
+        case stan.Call("append_row" | "append_array", parts):
+            return all(is_copy(part, terms, seen) for part in parts)
+        case stan.Name(name):
+            steps = [] if name in seen else terms.feeding([name])
+            own = [getattr(s.node, "value", None) for s in steps if assigned_by(s.node) == name]
+            return all(is_copy(each, terms, {*seen, name}) for each in own if each)
+    return not any(terms.values(value, set()))
+
+
 class KnownPriors:
     """Raises for a prior that cannot be normalised at all.
 
@@ -47,10 +62,11 @@ class KnownPriors:
     def __init__(self, program: StanProgram, terms: Terms, prior: Prior) -> None:
         self._blocks, self._terms, self._prior = program.blocks, terms, prior
         self._kinds = {v.name: v.type for v in program.declarations("parameters")}
-        self._shapes = Shapes({v.name: v.type for each in program.variables.values() for v in each})
+        self._shapes = Shapes(_types_in(program))
         bounded = [v.name for v in program.declarations("transformed parameters") if v.type.bounds]
         self.cutting = [name for name in bounded if terms.read([name]) <= self._kinds.keys()]
         self.cut = terms.read(self.cutting)
+        self._imputed = set(filter(self._is_imputed, self._kinds))
         for name in self._kinds:
             self._refuse_unsound(name)
         self._flat = {name: body for name in self._kinds if (body := self._as_uniform(name))}
@@ -62,17 +78,18 @@ class KnownPriors:
 
     def given(self, data: Values) -> set[str]:
         """Those that these data give one density in each element."""
-        if not self._stated:
-            return set(self._flat)
-        bound = self._counter.bound(data, 1)
-        counts = bound.gradient(np.zeros(bound.size))
-        places = StanDensity(bound, self._counter.program.declarations("parameters"), dict).layout
-        own = {name: counts[places.coordinates.get(name, [])] for name in self._stated}
-        for name in own:
-            is_held = is_bounded(self._kinds[name]) or self._kinds[name].name not in _PLAIN_TYPES
-            if not (own[name].all() or is_held or name in self._prior.hidden or name in self.cut):
-                raise improper([name], "is flat in some elements")
-        return {name for name in own if (own[name] == 1).all()} | set(self._flat)
+        counts = self._counts(data)
+        known = {*self._flat, *self._imputed}
+        for name, kind in self._kinds.items():
+            is_counted = name in self._stated or not self._prior.of(name)
+            if name in known or name in self._prior.hidden or not is_counted:
+                continue
+            if (counts[name] == 1).all():  # as they are if it has no elements
+                known.add(name)
+            elif not (counts[name].all() or is_bounded(kind) or name in self.cut):
+                where = " in some elements" if counts[name].any() else ""
+                raise improper([name], f"is flat{where} and has no bounds")
+        return known
 
     def normalised(self, names: Collection[str], others: Mapping[int, stan.Body]) -> stan.Blocks:
         """With mass 1 in each of these priors, and `others` for the nodes with those ids."""
@@ -104,11 +121,20 @@ class KnownPriors:
         ends = [end for end in (limits.first, limits.last) if end]
         return not (self._varies(limits) or any(self._shapes.of(end).axes for end in ends))
 
+    def _is_imputed(self, name: str) -> bool:
+        """Whether it fills gaps in data, whose one statement then gives it its density too."""
+        pairs = zip(self._terms.located, self._terms.statements, strict=True)
+        own = [located.node for located, statement in pairs if name in statement.variates]
+        is_free = self._kinds[name].name in _PLAIN_TYPES and self._bounds(name) == NO_LIMITS
+        if not is_free or self._prior.of(name) or len(own) != 1:
+            return False
+        return all(is_copy(side, self._terms) for side in left_sides(own[0]))
+
     def _refuse_unsound(self, name: str) -> None:
         prior, declaration = self._prior, self._terms.declarations[name]
         if self._terms.read(names_in(self._bounds(name))) & prior.responses:
             raise refusal(declaration, "has a bound that reads the response, so no prior fits it.")
-        if prior.of(name) or name in prior.hidden:
+        if prior.of(name) or name in prior.hidden or name in self._imputed:
             return
         for located, statement in zip(self._terms.located, self._terms.statements, strict=True):
             calls = [getattr(node, "function", "") for node in stan.walk(located.node)]
@@ -116,8 +142,6 @@ class KnownPriors:
             if may_hide or name in statement.variates:
                 reason = f"may hold the prior of {name} as well. Give that a statement of its own."
                 raise refusal(statement, reason)
-        if not is_bounded(self._kinds[name]) and name not in self.cut:
-            raise improper([name], "is flat and has no bounds")
 
     def _as_uniform(self, name: str) -> stan.Body:
         """The constant of a parameter that has only its bounds."""
@@ -159,7 +183,8 @@ class KnownPriors:
         is_circular = law.family == "von_mises"
         if law.family not in FAMILIES or is_circular or unwrapped(law.variate) != stan.Name(name):
             return False
-        if self._terms.read(self._terms.located[index].control) & self._kinds.keys():
+        control = self._terms.read(self._terms.located[index].control)
+        if control & self._kinds.keys() or self._is_repeated(law):
             return False
 
         def without_earlier(node: stan.Node) -> stan.Node | None:
@@ -168,6 +193,22 @@ class KnownPriors:
         given = stan.substituted((law.arguments, law.truncation), without_earlier)
         return name not in self._varies(given)
 
+    def _is_repeated(self, law: stan.Distribution) -> bool:
+        """Whether one variate meets many arguments, and so gets a density for each."""
+        family = FAMILIES[law.family]
+
+        def is_many(value: stan.Expression) -> bool:
+            shape = self._shapes.of(value)
+            return bool(shape.axes if family.variate == "r" else shape.dimensions)
+
+        return any(map(is_many, law.arguments)) and not is_many(law.variate)
+
+    def _counts(self, data: Values) -> dict[str, Array]:
+        bound = self._counter.bound(data, 1)
+        counts = bound.gradient(np.zeros(bound.size))
+        places = StanDensity(bound, self._counter.program.declarations("parameters"), dict).layout
+        return {name: counts[places.coordinates.get(name, [])] for name in self._kinds}
+
     @cached_property
     def _counter(self) -> Engine:
         """A program whose gradient counts the densities that each element is given."""
@@ -175,7 +216,7 @@ class KnownPriors:
         for index in (index for laws in self._stated.values() for index in laws):
             law = self._node(index)
             assert isinstance(law, stan.Distribution)
-            changes[id(law)] = (added(law.variate), *_repeats(law))
+            changes[id(law)] = (added(law.variate),)
         blocks = self._with(changes)
         free = [stan.Declaration(unconstrained(kind), name) for name, kind in self._kinds.items()]
         computed = {k: body for k, body in blocks.items() if k not in ("functions", "parameters")}
@@ -183,16 +224,12 @@ class KnownPriors:
         return Engine(StanProgram.of(blocks | kept | {"parameters": tuple(free)}))
 
 
-def _repeats(law: stan.Distribution) -> stan.Body:
-    """Counts the variate again where Stan repeats it, for an argument that is longer."""
-    family = FAMILIES[law.family]
-    body: stan.Body = ()
-    size = {"r": "size", "v": "num_elements"}.get(family.variate)
-    for letter, argument in zip(family.arguments, law.arguments, strict=False):
-        if size and letter == family.variate:
-            template = f"if ({size}(argument) > {size}(x)) target += x;"
-            body += statements(template, argument=argument, x=law.variate)
-    return body
+def _types_in(program: StanProgram) -> dict[str, stan.Type]:
+    """Of every variable, the local ones too, and of what each function returns."""
+    functions = [f for f in program.blocks.get("functions", ()) if isinstance(f, stan.Function)]
+    nodes = stan.walk(tuple(body for name, body in program.blocks.items() if name != "functions"))
+    types = {node.name: node.type for node in nodes if isinstance(node, stan.Declaration)}
+    return types | {function.name: function.returns for function in functions}
 
 
 def _precedes(value: stan.Node, variate: stan.Expression) -> bool:

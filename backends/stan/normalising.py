@@ -15,7 +15,7 @@ from sbcray.backends.stan.derived.sums import (
     without_running_sums,
 )
 from sbcray.backends.stan.derived.writing import is_halved
-from sbcray.backends.stan.known_priors import KnownPriors, unwrapped
+from sbcray.backends.stan.known_priors import KnownPriors, is_copy
 from sbcray.backends.stan.program import StanProgram
 from sbcray.backends.stan.slicing import assigned_by, names_in, needed
 from sbcray.backends.stan.terms import Terms, left_sides
@@ -114,20 +114,9 @@ class Normaliser:
         is_plain: dict[str, bool] = {}
         for law in laws:
             for name in responses.intersection(terms.values(law.variate, set())):
-                is_plain[name] = is_plain.get(name, False) or self._only_moves(law.variate, set())
+                is_plain[name] = is_plain.get(name, False) or is_copy(law.variate, terms)
         has_jacobian = self._prior.has_jacobian
         return frozenset(k if is_plain[k] or has_jacobian else function_of(k) for k in is_plain)
-
-    def _only_moves(self, value: stan.Expression, seen: set[str]) -> bool:
-        """Whether it only picks, rearranges or shifts values, and so needs no Jacobian."""
-        match unwrapped(value):
-            case stan.Binary(left, "+" | "-", right) | stan.Call("append_row", (left, right)):
-                return self._only_moves(left, seen) and self._only_moves(right, seen)
-            case stan.Name(name):
-                steps = [] if name in seen else self._terms.feeding([name])
-                own = [getattr(s.node, "value", None) for s in steps if assigned_by(s.node) == name]
-                return all(self._only_moves(each, seen | {name}) for each in own if each)
-        return not any(self._terms.values(value, set()))
 
 
 def _term_by_term(program: StanProgram) -> StanProgram:
