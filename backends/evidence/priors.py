@@ -57,6 +57,9 @@ class Prior:
         self.statements = {index: statements[index] for index in parts.prior}
         likelihood = [statements[index] for index in parts.likelihood]
         unclear = [s for s in statements if s not in (*self.statements.values(), *likelihood)]
+        pure = {k for s in likelihood if not s.variates & self._parameters for k in s.variates}
+        # A left side such as `w * beta` may be a residual, or a soft constraint.
+        unclear += [s for s in likelihood if pure and s.variates and not s.variates & pure]
         if likelihood and unclear:  # with no other likelihood, they are it
             raise refusal(unclear[0])
         if not (likelihood or unclear):

@@ -42,9 +42,10 @@ class Normaliser:
             latent, observed = latent_sites(sites), observed_sites(sites)
             normalised = [name for name, site in latent.items() if _is_normalised(site)]
         for name, own in statements.items():
-            is_own = name in latent or (name in observed and not own.variates)
-            variates = frozenset([name]) if is_own else own.variates
-            reads = own.reads | variates | untraced.get(name, set())
+            variates = own.variates | {name} if name in latent else own.variates
+            if name in observed and not variates:
+                variates = untraced[name]
+            reads = own.reads | variates | untraced[name]
             statements[name] = replace(own, variates=variates, reads=reads)
         prior = Prior(list(statements.values()), latent)
         rest = prior.rest(normalised)
@@ -54,16 +55,7 @@ class Normaliser:
         self._kept = [list(statements)[index] for index in rest.statements]
         self._others = statements.keys() - self._kept
         self._reads = {item for name in self._kept for item in statements[name].reads}
-        plain = set()
-        for name, site in observed.items():
-            items = statements[name].variates & data.keys()
-            plain |= {item for item in items if np.isin(site["value"], data[item]).all()}
-        self._responses = frozenset[str]()
-        if prior.responses <= data.keys():
-            plain |= prior.responses if prior.has_jacobian else set()
-            self._responses = frozenset(
-                k if k in plain else function_of(k) for k in prior.responses
-            )
+        self._responses = _responses(prior, observed, data)
 
     def __call__(self, density: Density, data: Values) -> Normalised:
         if not self._kept:
@@ -83,17 +75,33 @@ class Normaliser:
             traced()
         return sites_of(traced.trace)
 
-    def _untraced_reads(self, sites: Trace, data: Values) -> dict[str, set[str]]:
-        """For each factor, those of the items that JAX cannot follow which change it."""
-        reads: dict[str, set[str]] = {name: set() for name in sites if is_factor(sites[name])}
-        items = [item for item in data if item not in self._inputs and is_numeric(data[item])]
-        for item in items if reads else ():
+    def _untraced_reads(self, sites: Trace, data: Values) -> dict[str, frozenset[str]]:
+        """The items that JAX cannot follow, and that change each factor or observed value."""
+        given = {name: _given(site) for name, site in sites.items() if site["is_observed"]}
+        reads = dict.fromkeys(sites, frozenset[str]())
+        for item in (k for k in data if k not in self._inputs and is_numeric(data[k])):
             moved = self._sites(data | {item: data[item] + 1})
-            for name in reads:
-                factors = [each[name]["fn"].log_factor for each in (sites, moved) if name in each]
-                if len(factors) < 2 or not np.array_equal(*factors):
-                    reads[name].add(item)
+            for name, value in given.items():
+                if name in moved:
+                    is_read = not np.array_equal(value, _given(moved[name]), equal_nan=True)
+                else:  # the model failed first, and a factor must not pass for a prior unseen
+                    is_read = is_factor(sites[name])
+                reads[name] |= {item} if is_read else set()
         return reads
+
+
+def _given(site: Site) -> Any:
+    return site["fn"].log_factor if is_factor(site) else site["value"]
+
+
+def _responses(prior: Prior, observed: Trace, data: Values) -> frozenset[str]:
+    def is_plain(item: str) -> bool:
+        return any(np.isin(site["value"], data[item]).all() for site in observed.values())
+
+    return frozenset(
+        item if prior.has_jacobian or is_plain(item) else function_of(item)
+        for item in prior.responses
+    )
 
 
 def _is_normalised(site: Site) -> bool:

@@ -10,12 +10,13 @@ from sbcray.backends.stan.derived.sums import (
     TARGET,
     added,
     distribution_of,
+    has_density,
     summands,
     truncated_by,
     without_running_sums,
 )
 from sbcray.backends.stan.derived.writing import is_halved
-from sbcray.backends.stan.known_priors import KnownPriors, is_copy
+from sbcray.backends.stan.known_priors import KnownPriors, is_copy, unwrapped
 from sbcray.backends.stan.program import StanProgram
 from sbcray.backends.stan.slicing import assigned_by, names_in, needed
 from sbcray.backends.stan.terms import Terms, left_sides
@@ -35,7 +36,8 @@ class Normaliser:
         self._program = _term_by_term(program)
         self._terms = Terms(self._program)
         self._nodes = [each.node for each in self._terms.located]
-        statements = list(map(self._attributed, self._nodes, self._terms.statements))
+        self._statements = list(map(self._with_true_variates, self._nodes, self._terms.statements))
+        statements = list(map(self._attributed, self._nodes, self._statements))
         self._prior = Prior(statements, self._parameters)
         self._known = KnownPriors(self._program, self._terms, self._prior)
         self._responses = self._named_responses()
@@ -75,6 +77,17 @@ class Normaliser:
             index for index, s in self._prior.statements.items() if not s.reads & self._parameters
         ]
 
+    def _with_true_variates(self, node: stan.Statement, statement: Statement) -> Statement:
+        """Without the data that only pick elements, or the parameters that only fill gaps."""
+        terms, sides = self._terms, tuple(left_sides(node))
+        picking = {*terms.values(sides, set())} - {
+            *terms.values(tuple(map(unwrapped, sides)), set())
+        }
+        variates = statement.variates - picking
+        if sides and all(is_copy(side, terms) for side in sides):
+            variates = variates - self._parameters or variates
+        return replace(statement, variates=variates)
+
     def _attributed(self, node: stan.Statement, statement: Statement) -> Statement:
         """A term that normalises a truncation belongs with the statement that it does that for."""
         if isinstance(node, stan.CallStatement) and not statement.reads & self._parameters:
@@ -82,7 +95,7 @@ class Normaliser:
         if not isinstance(node, stan.Assignment):
             return statement
         [summand, *more] = summands(node.value)
-        for other, stated in zip(self._nodes, self._terms.statements, strict=True):
+        for other, stated in zip(self._nodes, self._statements, strict=True):
             law = distribution_of(getattr(other, "value", other))
             truncated = truncated_by(law, summand) if law and not more else None
             if truncated and truncated.truncation:
@@ -107,15 +120,17 @@ class Normaliser:
 
     def _named_responses(self) -> frozenset[str]:
         terms, responses = self._terms, self._prior.responses
-        if any(s.variates & responses and s.variates & self._parameters for s in terms.statements):
+        if any(s.variates & responses and s.variates & self._parameters for s in self._statements):
             return frozenset()  # a side such as `y - x * beta` does not say which is the response
         steps = [step.node for step in terms.feeding(names_in(tuple(self._nodes)))]
         laws = filter(None, map(distribution_of, stan.walk((*self._nodes, *steps))))
         is_plain: dict[str, bool] = {}
         for law in laws:
-            for name in responses.intersection(terms.values(law.variate, set())):
+            for name in responses.intersection(terms.values(unwrapped(law.variate), set())):
                 is_plain[name] = is_plain.get(name, False) or is_copy(law.variate, terms)
-        has_jacobian = self._prior.has_jacobian
+        values = [node.value for node in self._nodes if isinstance(node, stan.Assignment)]
+        reads = [terms.read(names_in(p)) for v in values for p in summands(v) if not has_density(p)]
+        has_jacobian = any(read & responses and not read & self._parameters for read in reads)
         return frozenset(k if is_plain[k] or has_jacobian else function_of(k) for k in is_plain)
 
 
@@ -127,7 +142,7 @@ def _term_by_term(program: StanProgram) -> StanProgram:
 
     def is_prior(summand: stan.Expression) -> bool:
         law = distribution_of(summand)
-        variates = set(terms.values(law.variate, set())) if law else set()
+        variates = set(terms.values(unwrapped(law.variate), set())) if law else set()
         return bool(variates) and variates <= parameters
 
     def split(node: stan.Statement) -> stan.Body:

@@ -83,4 +83,8 @@ def test_a_transformed_response_is_not_the_response():
     def model(y):
         sample("log_y", dist.Normal(sample("mu", dist.Normal())), obs=jnp.log(y))
 
+    def of_count(k, n):
+        sample("successes", dist.Binomial(n, sample("p", dist.Uniform())), obs=k)
+
     assert normalised(model, {"y": np.exp(Y)}).responses == {"a function of y"}
+    assert normalised(of_count, {"k": 2, "n": 10}).responses == {"k"}

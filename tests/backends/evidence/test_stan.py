@@ -155,6 +155,7 @@ CLOSED = {
         ),
         log_integral(inflated, 0, 1),
     ),
+    "residuals": (program(MEAN, "mu ~ normal(0, 2); y - mu ~ std_normal();"), NORMAL),
     "imputed": (
         program(
             "real mu; vector[2] gaps;",
@@ -194,6 +195,13 @@ SAMPLED = {
     ),
     "repeated by its arguments": (
         program(MEAN, f"mu ~ normal([0, 0, 0, 0], 4); {OF_MEAN}"),
+        NORMAL,
+    ),
+    "a second prior, on a part": (
+        program(
+            "vector[1] mu;",
+            "mu ~ normal(0, sqrt(8)); head(mu, N - 4) ~ normal(0, sqrt(8)); y ~ normal(mu[1], 1);",
+        ),
         NORMAL,
     ),
     "by hand": (program(MEAN, f"target += -square(mu) / 8; {OF_MEAN}"), NORMAL),
@@ -251,6 +259,7 @@ def test_a_parameter_that_the_data_ignore_leaves_the_evidence_as_it_was(prior):
         (MEAN, OF_MEAN, 'prior of "mu" is flat'),
         (SCALE, f"target += -log(sigma); {OF_SCALE}", 'prior of "sigma" .*normalised'),
         ("vector[N] mu;", f"mu[2:N] ~ std_normal(); {OF_MEAN}", 'prior of "mu" .*normalised'),
+        (MEAN, f"mu ~ normal(0, 1); s * mu ~ std_normal(); {OF_MEAN}", "could belong"),
         (MEAN, "y - mu ~ std_normal();", "may hold the prior of mu"),
         (MEAN, "mu ~ normal(0, 1);", "gives no data a density"),
         (MEAN, f"target += -square(mu / s); {OF_MEAN}", "line 6, `target .*` could belong"),
@@ -270,6 +279,20 @@ def test_a_parameter_that_the_data_ignore_leaves_the_evidence_as_it_was(prior):
 def test_what_cannot_be_normalised_is_refused_by_name(parameters, model, message):
     with pytest.raises(SBCError, match=message):
         estimator_of(Stan(program(parameters, model)))(DATA, np.random.default_rng(1))
+
+
+@pytest.mark.parametrize(
+    ("likelihood", "responses"),
+    [
+        ("segment(y, 1, N) ~ normal(mu, 1);", {"y"}),
+        ("for (n in 1:N) k[n] - 1 ~ poisson_log(mu); y ~ normal(mu, 1);", {"k", "y"}),
+        ("sum(k) ~ poisson_log(mu);", {"a function of k"}),
+        ("target += normal_lpdf(exp(y) | mu, 1) + sum(y);", {"y"}),
+    ],
+)
+def test_the_responses_say_what_the_density_is_of(likelihood, responses):
+    model = prepared(Stan(program(MEAN, f"mu ~ std_normal(); {likelihood}"))).as_model()
+    assert model.normalised(DATA).responses == responses
 
 
 @both_cmdstan_slow
