@@ -15,10 +15,12 @@ nav:
   - backends.md
   - generators.md
   - other-inference.md
+  - bayes-factors.md
   - recipes.md
   - hierarchies.md
   - comparing.md
   - command-line.md
+  - stan-programs.md
   - clusters.md
   - troubleshooting.md
   - statistics.md
