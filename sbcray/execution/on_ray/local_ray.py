@@ -135,9 +135,10 @@ def _token_authentication(folder: str) -> Iterator[None]:
     kill_all_processes = head.kill_all_processes
 
     def kill_and_restore(*arguments: Any, **options: Any) -> None:
-        if sys.platform == "win32":  # asking them takes a console, which a process may lack
-            options["allow_graceful"] = False
-        kill_all_processes(*arguments, **options)
+        try:
+            kill_all_processes(*arguments, **options)
+        except (OSError, SystemError):  # on Windows, asking them to end takes a console
+            kill_all_processes(*arguments, **options | {"allow_graceful": False})
         _reread_environment()
 
     head.kill_all_processes = kill_and_restore
