@@ -28,6 +28,8 @@ def adapted_to(derived: Derived | None, backend: Backend) -> Backend:
 
 
 class OfModel(Generator):
+    keeps_all = True
+
     def __init__(self, model: Any, data: DataOrFile | None) -> None:
         self._backend = backend_of(model)
         self.libraries = self._model.libraries

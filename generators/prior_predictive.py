@@ -60,7 +60,7 @@ class PriorPredictive(OfModel):
         return adapted_to(self._derived, backend)
 
     def unconditioned(self) -> Generator | None:
-        if not self._derived or self._truths:
+        if not self._derived or self._truths:  # nothing is drawn again
             return self
         return _PriorAlone(self._derived) if self._derived.draws_prior else None
 
@@ -82,6 +82,8 @@ class PriorPredictive(OfModel):
 
 
 class _PriorAlone(Generator):
+    keeps_all = True
+
     def __init__(self, derived: Derived) -> None:
         self._derived = derived
 

@@ -102,7 +102,10 @@ def _drawn(
     drawn = {node.solution.name for node in stan.walk(choices) if isinstance(node, Draw)}
     read = names_in((weights, shares))
     are_alike = len(set(map(frozenset, by_component.values()))) == 1
-    if unread or not drawn or not are_alike or drawn & {*read, *variates.terms.read(read)}:
+    is_divided = len(drawn) > 1 and drawn & variates.parameters  # between prior and likelihood
+    if unread or is_divided or not drawn or not are_alike:
+        return ()
+    if drawn & {*read, *variates.terms.read(read)}:
         return ()
     chances = "softmax(to_vector(w) + log(to_vector(p)))" if shares else "softmax(to_vector(w))"
     values = {getattr(node, "value", None) for node in stan.walk(weights)}

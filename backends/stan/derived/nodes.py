@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from sbcray.backends.stan import syntax as stan
+from sbcray.backends.stan.derived.families import FAMILIES
 from sbcray.backends.stan.derived.inverses import Solution
 from sbcray.backends.stan.derived.shapes import Shape
 
@@ -22,6 +23,11 @@ class Draw(stan.Statement):
     law: stan.Distribution
     shape: Shape
     mass: stan.Body = ()
+
+    @property
+    def is_real(self) -> bool:
+        """Whether it is from one of Stan's families of a real scalar."""
+        return self.law.family in FAMILIES and FAMILIES[self.law.family].variate == "r"
 
 
 @dataclass(frozen=True)

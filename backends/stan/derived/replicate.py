@@ -9,9 +9,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from sbcray.backends.stan import syntax as stan
-from sbcray.backends.stan.derived.code import statements, unconstrained, with_parts, zeros
+from sbcray.backends.stan.derived.code import (
+    Underivable,
+    statements,
+    unconstrained,
+    with_parts,
+    zeros,
+)
 from sbcray.backends.stan.derived.cuts import cut, local, program_of
-from sbcray.backends.stan.derived.families import FAMILIES
 from sbcray.backends.stan.derived.inverses import root_of
 from sbcray.backends.stan.derived.nodes import Draw, Term
 from sbcray.backends.stan.derived.reading import Reading
@@ -144,12 +149,14 @@ def _twin(term: Term, responses: set[str]) -> stan.Body:
     is_direct = stated != term.stated and term.names <= responses
     if is_direct and not any(draw.mass for draw in term.draws):
         return stated
+    if term.is_mixture:
+        raise Underivable(term.written, "is a mixture whose responses have no replicate")
     return with_draws(term.drawn, of_draw)
 
 
 def _type(reading: Reading, name: str) -> stan.Type:
     """A replicate has no bounds, and is real wherever its distribution is."""
     kind = unconstrained(reading.declared[name].type)
-    laws = [draw.law for term in reading.terms_of(name) for draw in term.draws]
-    is_real = any(law.family in FAMILIES and FAMILIES[law.family].variate == "r" for law in laws)
+    draws = [draw for term in reading.terms_of(name) for draw in term.draws]
+    is_real = any(draw.is_real and draw.solution.name == name for draw in draws)
     return replace(kind, name="real") if kind.name == "int" and is_real else kind

@@ -109,29 +109,20 @@ class Simulator:
             has_factor = any(name in term.reads for term in reading.factors)
             if not (reading.terms_of(name) or has_factor or is_bounded(variable.type)):
                 raise NoPriorPredictive(variable, "has no prior, and a flat one is improper")
-        for name in self._responses:
-            for term in reading.terms_of(name):
-                is_real = {
-                    FAMILIES[d.law.family].variate for d in term.draws if d.law.family in FAMILIES
-                }
-                if reading.declared[name].type.name == "int" and "r" in is_real:
-                    raise NoPriorPredictive(
-                        term.written, f"draws real numbers, and {name} holds integers"
-                    )
         for term in reading.terms:
             for draw in term.draws:
-                others = {
-                    root_of(n)
-                    for n in stan.walk(draw.solution.value)
-                    if isinstance(n, stan.Indexed)
-                }
-                if (
-                    not reading.variates.parameters_in(draw.law.variate)
-                    and others & reading.variates.data
-                ):
-                    raise NoPriorPredictive(
-                        term.written, "gives a density to a blend of several data items"
-                    )
+                self._refuse_untraceable(term, draw)
+
+    def _refuse_untraceable(self, term: Term, draw: Draw) -> None:
+        name, variates = draw.solution.name, self._reading.variates
+        if draw.is_real and self._reading.declared[name].type.name == "int":
+            raise NoPriorPredictive(term.written, f"draws real numbers, and {name} holds integers")
+        elements = [n for n in stan.walk(draw.solution.value) if isinstance(n, stan.Indexed)]
+        is_blend = variates.data.intersection(map(root_of, elements))
+        if is_blend and not variates.parameters_in(draw.law.variate):
+            raise NoPriorPredictive(
+                term.written, "gives a density to a blend of several data items"
+            )
 
     @cached_property
     def forward(self) -> StanProgram:
@@ -259,6 +250,9 @@ class Simulator:
     def _stages(self, names: list[str]) -> list[list[str]]:
         """Groups of variables, each after those that it depends on."""
         reach = {name: {name} | (self._inputs([name]) & {*names}) for name in names}
+        for term in self._reading.terms:
+            for name in term.names & {*names}:  # those of one mixture share its component
+                reach[name] |= term.names & {*names}
         for through in names:
             for reached in reach.values():
                 reached |= reach[through] if through in reached else set()

@@ -81,6 +81,13 @@ READABLE = {
         SHARE,
         COUNTS,
     ),
+    "a mixture of two responses": program(
+        """for (n in 1:N) target += log_mix(
+             w, normal_lpdf(y[n] | mu - 2, 1) + poisson_lpmf(k[n] | sigma),
+             normal_lpdf(y[n] | 2, 1) + poisson_lpmf(k[n] | 6));""",
+        SHARE,
+        f"vector[N] y; {COUNTS}",
+    ),
     "a hurdle": program(
         """for (n in 1:N) if (k[n] == 0) 1 ~ bernoulli(w);
            else { 0 ~ bernoulli(w); k[n] ~ poisson(2 * sigma) T[1, ]; }""",
