@@ -31,6 +31,9 @@ from sbcray.interfaces import (
     prepared,
 )
 from sbcray.usercode.fingerprint import fingerprint
+from sbcray.values import Values, same_values
+
+_TRIALS = 10
 
 
 class ModelChoice(Generator):
@@ -39,8 +42,8 @@ class ModelChoice(Generator):
     The truth is the index ``model``, from 0, and that model's own truth as ``"name.parameter"``.
 
     Args:
-        generators: One for each model, by its name. All must give the same data items. A function
-            may return an empty truth.
+        generators: One for each model, by its name. All must draw the same data items, but a fixed
+            one need come from only one of them. A function may return an empty truth.
         prior: The models' chances, as a list or by name. By default they are equal.
     """
 
@@ -70,14 +73,14 @@ class ModelChoice(Generator):
     def reserve(self, n: int, seed: int, remembered: Cached) -> None:
         for name, generator in self.generators.items():
             with about(name):
-                generator.reserve(n, seed, remembered)
+                generator.reserve(max(n, 1), seed, remembered)  # `setup` looks at the first
 
     def setup(self) -> None:
         self.generators = {name: copy.copy(each) for name, each in self.generators.items()}
-        self._items: dict[str, list[str]] = {}
         for name, generator in self.generators.items():
             with about(name):
                 generator.setup()
+        self._shared = self._shared_items()
 
     def fingerprint(self) -> str:
         each = [(name, g.fingerprint(), self.prior[name]) for name, g in self.generators.items()]
@@ -113,36 +116,43 @@ class ModelChoice(Generator):
 
     def simulate(self, rng: np.random.Generator) -> Simulation:
         """Where a model discards data by itself, the choice is made again, as under `Rejection`."""
+        names, chances = list(self.prior), list(self.prior.values())
         attempts = 0
         while True:
-            simulation = self._drawn(rng)
             attempts += 1
-            if simulation.attempts == 1 or self.by_id:
-                simulation.attempts = attempts
-                return simulation
+            drawn = self._drawn(names[rng.choice(len(names), p=chances)], rng)
+            if drawn.attempts == 1 or self.by_id:
+                return replace(drawn, data=self._shared | drawn.data, attempts=attempts)
 
-    def _drawn(self, rng: np.random.Generator) -> Simulation:
-        index = int(rng.choice(len(self.prior), p=list(self.prior.values())))
-        name, generator = list(self.generators.items())[index]
+    def _drawn(self, name: str, rng: np.random.Generator) -> Simulation:
+        generator, index = self.generators[name], {MODEL: list(self.generators).index(name)}
         # A function is called directly, since a `Simulation` cannot have an empty truth.
         draw = generator.function if type(generator) is FunctionGenerator else generator.simulate
         with about(name):
             match draw(rng):
-                case (dict() as empty, data) if not empty:
-                    simulation = Simulation({MODEL: index}, data)
+                case (dict() as truth, data) if not truth:
+                    return Simulation(index, data)
                 case returned:
                     own = as_simulation(returned)
-                    truth = {MODEL: index} | prefixed(name, own.truth)
-                    simulation = replace(own, truth=truth, coords=prefixed(name, own.coords))
-        self._require_same_items(name, sorted(simulation.data))
-        return simulation
+        return replace(
+            own, truth=index | prefixed(name, own.truth), coords=prefixed(name, own.coords)
+        )
 
-    def _require_same_items(self, name: str, items: list[str]) -> None:
-        self._items[name] = items
-        for other, theirs in self._items.items():
-            if theirs != items:
-                raise SBCError(
-                    f'The model "{name}" gives the data {quoted(items)}, but "{other}" gives '
-                    f"{quoted(theirs)}. Every model is fitted to each data set, so all must give "
-                    "the same items, those that they do not use too."
-                )
+    def _shared_items(self) -> Values:
+        """The fixed data that only some models give. Every model is fitted to each data set."""
+        rng = np.random.default_rng(0)
+        firsts = {name: self._drawn(name, rng).data for name in self.generators}
+        common = set.intersection(*map(set, firsts.values()))
+        shared: Values = {}
+        for name, data in firsts.items():
+            own = {item: value for item, value in data.items() if item not in common}
+            for _ in range(_TRIALS if own else 0):
+                again = self._drawn(name, rng).data
+                if varying := [k for k in own if not same_values({k: own[k]}, {k: again.get(k)})]:
+                    raise SBCError(
+                        f'The model "{name}" draws the data {quoted(varying)}, and another does '
+                        "not. Every model is fitted to each data set, so all must draw the same "
+                        "items, those that they do not use too."
+                    )
+            shared |= own
+        return shared

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from sbcray import Fit, SBCError, Study
+from sbcray import Fit, SBCError, Simulation, Study
 from sbcray.backends import BayesFactor, Stan
 from sbcray.generators import ModelChoice, Rejection
 from sbcray.interfaces import prepared
@@ -123,6 +123,25 @@ def test_the_models_are_drawn_by_their_prior():
     assert stats.chisquare(counts, 500 * np.array([*PRIOR.values()])).pvalue > 0.001
 
 
+def test_a_fixed_item_of_one_model_is_in_every_data_set():
+    def with_x(rng):
+        return {}, {"x": np.arange(N), "y": rng.normal(size=N)}
+
+    study = Study(ModelChoice({"a": with_x, "b": shifted}), fit_null, seed=1)
+    simulations = study.simulations(20)
+    assert {simulation.truth["model"] for simulation in simulations} == {0, 1}
+    assert all(list(simulation.data["x"]) == list(range(N)) for simulation in simulations)
+
+
+def test_the_model_is_chosen_again_where_one_discards_its_own_data():
+    def halved(rng):
+        return Simulation(*shifted(rng), attempts=int(rng.geometric(0.5)))
+
+    simulations = Study(ModelChoice({"a": null, "b": halved}), fit_null, seed=1).simulations(500)
+    count = sum(simulation.truth["model"] for simulation in simulations)
+    assert stats.binomtest(count, 500, 1 / 3).pvalue > 0.001
+
+
 @pytest.mark.parametrize("kind", [ModelChoice, BayesFactor])
 @pytest.mark.parametrize(
     ("models", "prior", "message"),
@@ -143,14 +162,14 @@ def test_bad_models_and_priors_are_refused(kind, models, prior, message):
 
 def test_a_study_whose_parts_do_not_match_is_refused():
     def with_x(rng):
-        return {}, {"x": 1.0, "y": rng.normal(size=N)}
+        return {}, {"x": rng.normal(), "y": rng.normal(size=N)}
 
     def without_evidence(data, rng):
         return {"mu": rng.normal(size=100)}
 
     with pytest.raises(SBCError, match="around the ModelChoice"):
         ModelChoice({"null": Rejection(null, spread_out), "shifted": shifted})
-    with pytest.raises(SBCError, match="the same items"):
+    with pytest.raises(SBCError, match='"null" draws the data "x", and another does not'):
         run(ModelChoice(GENERATORS | {"null": with_x}), BayesFactor(EXACT), 20)
     with pytest.raises(SBCError, match="the same names"):
         run(ModelChoice(GENERATORS), BayesFactor(EXACT | {"more": fit_null}), 20)
