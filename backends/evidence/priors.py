@@ -44,6 +44,7 @@ class Prior:
     """
     Attributes:
         statements: By their place in the model's list.
+        constants: Those of them that read no parameter.
         hidden: The parameters that its terms with no variate read, and may give a prior to.
         responses: The data that the other statements give a density to.
         has_jacobian: One of those others is a term of the responses alone.
@@ -67,9 +68,16 @@ class Prior:
                 "The model gives no data a density, so it has no evidence. State its likelihood as "
                 "the distribution of a data item."
             )
+        self.constants = [k for k, s in self.statements.items() if not s.reads & self._parameters]
         bare = [statement for statement in self.statements.values() if not statement.variates]
         self.hidden = {name for statement in bare for name in statement.reads}
         self.has_jacobian = any(not (s.variates or s.reads & self._parameters) for s in likelihood)
+
+    def with_constants(self, rest: Rest) -> list[int]:
+        """For a density that keeps them: the rest's mass must then hold them too."""
+        if self.constants and not (rest.parameters and self.responses):
+            raise refusal(self.statements[self.constants[0]])
+        return sorted([*rest.statements, *self.constants])
 
     def of(self, name: str) -> list[int]:
         """The statements that give this parameter a density."""

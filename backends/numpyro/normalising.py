@@ -52,7 +52,7 @@ class Normaliser:
         for name in rest.parameters:
             if len(prior.of(name)) == 1 and name not in prior.hidden and _is_endless(sites[name]):
                 raise improper([name])
-        self._kept = [list(statements)[index] for index in rest.statements]
+        self._kept = [list(statements)[index] for index in prior.with_constants(rest)]
         self._others = statements.keys() - self._kept
         self._reads = {item for name in self._kept for item in statements[name].reads}
         self._responses = _responses(prior, observed, data)

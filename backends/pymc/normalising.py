@@ -27,7 +27,7 @@ class Normaliser:
         for observed in () if prior.has_jacobian else model.observed_RVs:
             self._transformed |= _transformed_data(model, observed)
         terms = [*model.basic_RVs, *model.potentials]
-        kept = [terms[index] for index in rest.statements]
+        kept = [terms[index] for index in prior.with_constants(rest)]
         self._rest = _of_terms(model, kept) if kept else None
         self._needs = _data_of(model, kept)
 

@@ -8,7 +8,7 @@ from sbcray.backends.pymc import internals
 from sbcray.backends.pymc.bambi import built, is_bambi
 from sbcray.backends.pymc.bambi_response import Response
 from sbcray.backends.pymc.fingerprint import described
-from sbcray.backends.pymc.graph import is_dense, is_generator, uncompiled
+from sbcray.backends.pymc.graph import is_dense, is_generator, rebuilt, uncompiled
 from sbcray.backends.pymc.missing import find_gaps
 from sbcray.errors import SBCError, quoted
 from sbcray.extras import optional, require
@@ -48,7 +48,9 @@ class Snapshot:
             self.text: str = textwrap.dedent(str(given)).partition("\n------")[0]
         else:
             model, self.levels = given, {}
-            self.text = model.str_repr()
+            bare = [each for each in (*model.potentials, *model.deterministics) if not each.owner]
+            # PyMC cannot print one that is only a number.
+            self.text = (rebuilt(model, without=bare) if bare else model).str_repr()
         if not model.free_RVs:
             raise SBCError("The PyMC model has no parameters.")
         _refuse_minibatches(model)

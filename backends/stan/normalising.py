@@ -24,6 +24,7 @@ from sbcray.model import Model, NoDensity, Normalised, Statement
 from sbcray.values import Values
 
 _UNUSED = "generated quantities"
+_DECLARING = "data", "parameters"
 
 
 class Normaliser:
@@ -37,7 +38,7 @@ class Normaliser:
         self._terms = Terms(self._program)
         self._nodes = [each.node for each in self._terms.located]
         self._statements = list(map(self._with_true_variates, self._nodes, self._terms.statements))
-        statements = list(map(self._attributed, self._nodes, self._statements))
+        statements = list(map(self._attributed, range(len(self._nodes))))
         self._prior = Prior(statements, self._parameters)
         self._known = KnownPriors(self._program, self._terms, self._prior)
         self._responses = self._named_responses()
@@ -60,7 +61,7 @@ class Normaliser:
     def _whole(self, rest: Rest) -> StanProgram:
         """The user's own constants for the prior give way to those that are known to be right."""
         summed = self._parameters - rest.parameters
-        changes = {id(self._nodes[index]): () for index in self._constants}
+        changes = {id(self._nodes[index]): () for index in self._prior.constants}
         blocks = self._known.normalised(summed, changes)
         return StanProgram.of(with_constants(blocks))
 
@@ -71,31 +72,27 @@ class Normaliser:
         wanted = [*names_in(kept), *self._known.cutting]
         return StanProgram.of(with_constants(blocks | needed(cut, wanted) | {"parameters": kept}))
 
-    @property
-    def _constants(self) -> list[int]:
-        return [
-            index for index, s in self._prior.statements.items() if not s.reads & self._parameters
-        ]
-
     def _with_true_variates(self, node: stan.Statement, statement: Statement) -> Statement:
         """Without the data that only pick elements, or the parameters that only fill gaps."""
         terms, sides = self._terms, tuple(left_sides(node))
-        picking = {*terms.values(sides, set())} - {
-            *terms.values(tuple(map(unwrapped, sides)), set())
-        }
+        wholes = tuple(map(unwrapped, sides))
+        picking = set(terms.values(sides, set())) - set(terms.values(wholes, set()))
         variates = statement.variates - picking
         if sides and all(is_copy(side, terms) for side in sides):
             variates = variates - self._parameters or variates
         return replace(statement, variates=variates)
 
-    def _attributed(self, node: stan.Statement, statement: Statement) -> Statement:
+    def _attributed(self, index: int) -> Statement:
         """A term that normalises a truncation belongs with the statement that it does that for."""
-        if isinstance(node, stan.CallStatement) and not statement.reads & self._parameters:
-            return Statement(statement.source, frozenset(), frozenset())  # a check of the data
+        node, statement = self._nodes[index], self._statements[index]
+        is_check = isinstance(node, stan.CallStatement) and not stan.adds_density(node.call)
+        if is_check and not statement.reads & self._parameters:
+            return Statement(statement.source, frozenset(), frozenset())
         if not isinstance(node, stan.Assignment):
             return statement
         [summand, *more] = summands(node.value)
-        for other, stated in zip(self._nodes, self._statements, strict=True):
+        for place in [*reversed(range(index)), *range(index, len(self._nodes))]:
+            other, stated = self._nodes[place], self._statements[place]
             law = distribution_of(getattr(other, "value", other))
             truncated = truncated_by(law, summand) if law and not more else None
             if truncated and truncated.truncation:
@@ -109,13 +106,17 @@ class Normaliser:
         return statement
 
     def _refuse_loose_constants(self) -> None:
-        """A bare number is taken for a prior's constant, but only a constraint calls for one."""
-        kinds = [variable.type for variable in self._program.declarations("parameters")]
-        if any(kind.bounds or kind.name.endswith("ordered") for kind in kinds):
-            return
-        for index in self._constants:
+        """A bare number is taken for a prior's constant, unless the likelihood may need one."""
+        kinds = {v.name: v.type for block in _DECLARING for v in self._program.declarations(block)}
+        limited = {k for k, kind in kinds.items() if kind.bounds or kind.name.endswith("ordered")}
+        has_cut_data = any(kinds[name].name != "int" for name in limited & self._prior.responses)
+        for index in self._prior.constants:
             node = self._nodes[index]
-            if isinstance(node, stan.Assignment) and not any(left_sides(node)):
+            if not isinstance(node, stan.Assignment) or any(left_sides(node)):
+                continue
+            may_be_priors = limited & self._parameters and self._prior.responses
+            follows_prior = index - 1 in self._prior.statements
+            if not may_be_priors or (has_cut_data and not follows_prior):
                 raise refusal(self._terms.statements[index])
 
     def _named_responses(self) -> frozenset[str]:

@@ -36,6 +36,7 @@ def test_a_prior_that_is_stated_on_a_narrower_support_is_normalised():
     def model(y, s):
         sigma = sample("sigma", dist.ImproperUniform(dist.constraints.positive, (), ()))
         sample("prior", dist.Normal(0, s), obs=sigma)
+        factor("halved", np.log(2))
         pair = sample("pair", dist.ImproperUniform(dist.constraints.ordered_vector, (), (2,)))
         factor("of_pair", -((pair - np.array([1, 0])) ** 2).sum() / 2)
         sample("a", dist.Normal(0, sigma), obs=y)

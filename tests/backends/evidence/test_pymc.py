@@ -38,6 +38,7 @@ def test_a_prior_that_a_transform_or_a_potential_cuts_is_normalised():
     with pm.Model() as model:
         sigma = pm.Normal("sigma", 0, pm.Data("s", 7.0), transform=transforms.log, initval=1)
         pair = pm.Normal("pair", [1, 0], 1, transform=transforms.ordered, initval=[0, 1])
+        pm.Potential("halved", pm.math.constant(np.log(2)))
         mu = pm.Flat("mu")
         pm.Potential("prior", -(mu**2) / 8)
         pm.Normal("a", 0, sigma, observed=np.zeros(5))

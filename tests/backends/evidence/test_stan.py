@@ -101,6 +101,19 @@ CLOSED = {
         program(SCALE, f"sigma ~ normal(0, s); target += -normal_lccdf(0 | 0, s); {OF_SCALE}"),
         HALF_NORMAL,
     ),
+    "half-normal data too": (
+        program(
+            SCALE,
+            """sigma ~ normal(0, 2); target += -normal_lccdf(0 | 0, 2);
+            s ~ normal(0, 2); target += -normal_lccdf(0 | 0, 2);"""
+            + OF_SCALE,
+        ),
+        HALF_NORMAL + stats.halfnorm.logpdf(2, scale=2),
+    ),
+    "a function of the data alone": (
+        program("", "counts_lp(k);", "void counts_lp(array[] int k) { k ~ poisson(3); }"),
+        stats.poisson.logpmf(COUNTS, 3).sum(),
+    ),
     "brms": (
         program(
             SCALE,
@@ -260,6 +273,7 @@ def test_a_parameter_that_the_data_ignore_leaves_the_evidence_as_it_was(prior):
         (SCALE, f"target += -log(sigma); {OF_SCALE}", 'prior of "sigma" .*normalised'),
         ("vector[N] mu;", f"mu[2:N] ~ std_normal(); {OF_MEAN}", 'prior of "mu" .*normalised'),
         (MEAN, f"mu ~ normal(0, 1); s * mu ~ std_normal(); {OF_MEAN}", "could belong"),
+        (SCALE, "sigma ~ normal(0, 1); target += -1; target += -y / sigma;", "-1;` could belong"),
         (MEAN, "y - mu ~ std_normal();", "may hold the prior of mu"),
         (MEAN, "mu ~ normal(0, 1);", "gives no data a density"),
         (MEAN, f"target += -square(mu / s); {OF_MEAN}", "line 6, `target .*` could belong"),
