@@ -112,6 +112,17 @@ def _same(a: Array, b: Array) -> bool:
     return np.allclose(a, b, rtol=0, atol=1e-12 * scale, equal_nan=True)
 
 
+def varying_items(data: Sequence[Values]) -> set[str]:
+    """The data items that differ between these simulations, and so may depend on the truth."""
+    first, names = data[0], {name for items in data for name in items}
+    return {
+        name
+        for name in names
+        if any(name not in items for items in data)
+        or not all(same_values({name: items[name]}, {name: first[name]}) for items in data)
+    }
+
+
 def size_in_bytes(values: Values) -> int:
     return sum(np.asarray(value).nbytes for value in values.values())
 

@@ -9,8 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from sbcray.screen.parts import varying_items
-from sbcray.values import Array, Values
+from sbcray.values import Array, Values, varying_items
 
 _MOST_ELEMENTS, _MOST_LEVELS = 256, 1024
 _MOST_VARYING_COLUMNS, _MOST_COLUMNS = 16, 128

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from sbcray.errors import quoted
 from sbcray.model import Statement
-from sbcray.values import Values, same_values
 
 
 @dataclass(frozen=True)
@@ -21,17 +20,6 @@ class Parts:
     likelihood: tuple[int, ...]
     screened_alone: frozenset[str]
     caveat: str = ""
-
-
-def varying_items(data: Sequence[Values]) -> set[str]:
-    """The data items that differ between these simulations, and so may depend on the truth."""
-    first, names = data[0], {name for items in data for name in items}
-    return {
-        name
-        for name in names
-        if any(name not in items for items in data)
-        or not all(same_values({name: items[name]}, {name: first[name]}) for items in data)
-    }
 
 
 def parts_of(

@@ -12,11 +12,11 @@ from sbcray.ranking.exact import without_draws
 from sbcray.ranking.fitted import Rows
 from sbcray.screen.directions import Direction, directions_of, in_prior, targets
 from sbcray.screen.lattices import Lattices, scalar
-from sbcray.screen.parts import parts_of, varying_items
+from sbcray.screen.parts import parts_of
 from sbcray.screen.steps import Steps
 from sbcray.screen.support import OutsideSupport, parameters_in, position_of
 from sbcray.streams import Purpose, stream
-from sbcray.values import Coords, Values
+from sbcray.values import Coords, Values, varying_items
 
 SCREEN_VERSION = 1
 """Raise it when a change would give a stored screen other ranks."""
