@@ -8,6 +8,7 @@ import numpy as np
 
 from sbcray.backends.stan.data import stan_json, with_empty_arrays
 from sbcray.backends.stan.errors import density_after, density_from, explained
+from sbcray.backends.stan.inlining import with_draws_made_once
 from sbcray.backends.stan.printer import program_text
 from sbcray.backends.stan.program import StanProgram
 from sbcray.errors import SBCError
@@ -39,6 +40,8 @@ class Engine:
         except RuntimeError as error:
             raise SBCError(program.located(str(error))) from None
         _refuse_lacking_types(program)
+        if (mended := with_draws_made_once(program)) is not program:
+            self._mir = stanli.stan_to_mir(mended.text)
         self._shape_text = _shape_program(program)
         self._shape_mir: str | None = None
         self._checked: object = None

@@ -125,8 +125,7 @@ FAMILIES_OF_TYPES = {
     "cholesky_factor_cov": ("wishart_cholesky", "inv_wishart_cholesky"),
 }
 
-# Each comes after those that it calls. None is given a draw as an argument, since the embedded
-# Stan may make that draw anew wherever the function reads it.
+# Each comes after those that it calls.
 _FUNCTIONS = """
 int draw_ordered_logistic_rng(real location, vector cutpoints) {
   real latent = logistic_rng(location, 1);

@@ -147,3 +147,23 @@ def test_a_pilot_that_sticks_where_the_density_overflows_fails_no_fit():
 
     results = run(stan_models.truncated, Stan(stan_models.PROGRAMS / "truncated.stan"), 60)
     assert set(results.fits["status"]) == {"ok"}
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "real sum = 0; for (i in 1:3) sum += x * (i - 2); return sum;",
+        "int above = 0; for (i in 1:4) above += x > 0; return above % 4;",
+        "return inner(x);",
+    ],
+)
+def test_a_draw_that_is_passed_to_a_function_is_made_once(body):
+    """Each function is 0 for any one number."""
+    program = f"""functions {{
+        real inner(real x) {{ real sum = 0; for (i in 1:3) sum += x * (i - 2); return sum; }}
+        real f(real x) {{ {body} }}
+    }}
+    generated quantities {{ real mu = f(normal_rng(0, 1)); real y = f(2 * normal_rng(0, 1)); }}"""
+    study = Study(StanSimulator(program, {}, observed=["y"]), lambda data, rng: {}, seed=1)
+    for truth, data in study.simulations(20):
+        assert (truth["mu"], data["y"]) == (0, 0)
