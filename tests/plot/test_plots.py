@@ -143,7 +143,8 @@ def test_every_word_of_a_plot_can_be_set_or_left_out(name):
     assert not words(draw(results, **dict.fromkeys(["title", "caption", "labels", *axes])))
     own = {key: f"our {key}" for key in ["title", "caption", *axes]}
     figure = draw(results, labels={"mu": r"$\mu$", "fit": r"$\mu$"}, **own)
-    assert words(figure) - {"draws"} == {*own.values(), r"$\mu$"}
+    named = [] if name == "tarp" else [r"$\mu$"]  # it names only backends, and only several
+    assert words(figure) - {"draws"} == {*own.values(), *named}
     assert figure._repr_png_()
 
 
