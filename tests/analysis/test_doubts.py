@@ -44,6 +44,7 @@ def schools(rng):
     return {"mu": mu, "tau": tau, "theta": theta}, {"y": rng.normal(theta, sigma), "sigma": sigma}
 
 
+@pytest.mark.slow
 def test_no_pass_while_most_fits_diverge():
     verdict = run(schools, Stan(CENTRED), 40).verdict
     assert verdict.status != "pass"

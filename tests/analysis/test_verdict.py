@@ -168,6 +168,7 @@ def test_chains_that_are_too_slow_are_inconclusive():
     assert run(toys.normal, toys.chains(25), 100).verdict.status == "inconclusive"
 
 
+@pytest.mark.slow
 def test_a_pass_states_faults_that_four_studies_in_five_would_catch():
     verdict = run(toys.normal, toys.exact, 50).verdict
     studies = 50
@@ -187,6 +188,7 @@ def test_false_alarms_stay_at_five_percent(kind):
         assert alarms <= binom.ppf(0.999, studies, 0.05)
 
 
+@pytest.mark.slow
 def test_false_alarms_stay_at_five_percent_through_whole_studies():
     studies = 200
     alarms = sum(

@@ -46,6 +46,7 @@ def test_the_exit_code_is_the_verdict(sbc, name, n, code):
     assert ran.stdout == summary.stdout == f"{sbcray.load('s')}\n"
 
 
+@pytest.mark.slow
 def test_json_is_alone_on_standard_output_in_a_real_run_on_ray(sbc, scripts):
     words = "run studies.py:wrong -n 500 --stop-early --json --timeout 60 --report r.html"
     process = scripts.start(sys.executable, "-m", "sbcray", *words.split())

@@ -276,6 +276,7 @@ def test_a_store_of_the_second_format_opens_whole():
     assert "RuntimeError: planted" in results.fit(1).log
 
 
+@pytest.mark.slow
 def test_kill_9_at_any_moment_loses_nothing_that_a_reader_saw(scripts):
     survives_kills(scripts, scripts.folder / "store", kills=25)
 

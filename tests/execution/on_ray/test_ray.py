@@ -47,6 +47,7 @@ SLOW = """
     ],
     ids=["ctrl-c", "sigterm", "kill-9", "sigterm-inline", "normal-exit"],
 )
+@pytest.mark.slow
 def test_however_a_run_ends_it_keeps_its_fits_and_leaves_no_process(scripts, sent, workers):
     store, script = scripts.folder / "store", scripts.write("script.py", SLOW)
     # A shell's background jobs ignore SIGINT, and so would this one.
@@ -198,6 +199,7 @@ def test_what_cannot_be_sent_to_workers_is_named():
         run(toys.normal, lambda data, rng: lock and toys.exact(data, rng), 5, workers=1)
 
 
+@pytest.mark.slow
 def test_workers_run_the_code_that_is_loaded_in_the_folder_of_the_moment(scripts):
     scripts.write(
         "helper.py",
@@ -235,6 +237,7 @@ def test_resting_workers_leave_every_cpu_to_the_user():
     assert ray.get(task.remote(), timeout=60) == "ran"
 
 
+@pytest.mark.slow
 def test_a_worker_that_has_read_the_users_files_serves_no_later_run(scripts):
     output = scripts.run("""
         import importlib, pathlib, sbcray
@@ -250,6 +253,7 @@ def test_a_worker_that_has_read_the_users_files_serves_no_later_run(scripts):
     assert output.split() == ["1.0", "22.0"]
 
 
+@pytest.mark.slow
 def test_a_ufunc_that_the_script_imports_reaches_the_workers(scripts):
     output = scripts.run("""
         import multiprocessing  # lists the script as a module, ahead of SciPy's
