@@ -90,11 +90,7 @@ class Finished:
         fits = fits.set_column(
             fits.column_names.index("joint"), "joint", joint_column(keys, np.vstack(joint))
         )
-        return _in_set(fits), _in_set(stats)
-
-
-def _in_set(table: pa.Table) -> pa.Table:
-    return table.add_column(0, "set", pa.repeat(_NAME, len(table)))
+        return batch.in_set(_NAME, fits), batch.in_set(_NAME, stats)
 
 
 def _covariates(data: list[Values]) -> pa.Table:

@@ -110,11 +110,12 @@ class BatchBuilder:
         for column in _COVARIATE_NAMES:
             values = [row.get(column, np.nan) for row in by_row]
             simulations = simulations.append_column(column, pa.array(values, _FLOAT))
-        in_set = map(self._in_set, (self._draws.table(), stats, fits))
-        return Batch(self._shared.table(), simulations, *in_set)
+        of_set = (in_set(self._set, table) for table in (self._draws.table(), stats, fits))
+        return Batch(self._shared.table(), simulations, *of_set)
 
-    def _in_set(self, table: pa.Table) -> pa.Table:
-        return table.add_column(0, "set", pa.repeat(self._set, len(table)))
+
+def in_set(fit_set: str, table: pa.Table) -> pa.Table:
+    return table.add_column(0, "set", pa.repeat(fit_set, len(table)))
 
 
 def stats_table(columns: dict[str, Any]) -> pa.Table:
