@@ -103,7 +103,7 @@ class SampledTruths:
     def _fits(self, rng: np.random.Generator) -> Iterator[Fit]:
         if self._compiled is None:
             self._compiled = copy.copy(self._backend)
-            set_up(self._compiled, f"the sampler of {self._what}")
+            set_up(self._compiled.setup, f"the sampler of {self._what}")
         backend = self._compiled
         try:
             if isinstance(backend, MCMC) and backend.automatic and not backend.lengths:

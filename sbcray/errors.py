@@ -2,6 +2,7 @@
 
 import logging
 import re
+import traceback
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from numbers import Integral
@@ -35,6 +36,13 @@ def counted(count: int, noun: str) -> str:
 def headline(error: BaseException) -> str:
     """An exception as the last line of its traceback shows it."""
     return f"{type(error).__name__}: {error}"
+
+
+def with_traceback(error: SBCError) -> SBCError:
+    """For a worker to send: pickling keeps an error's notes, but not its cause."""
+    if error.__cause__:
+        error.add_note("\n" + "".join(traceback.format_exception(error.__cause__)).rstrip())
+    return error
 
 
 def error_kind(error: str) -> str:

@@ -280,6 +280,9 @@ class Backend(Plugin, ABC):
         """The names that are sampled, as against computed from those. Empty if unknown."""
         return []
 
+    def precompile(self) -> None:
+        """Compile in the calling process, before it forks workers, what `setup` will then find."""
+
     def head_start(self) -> AbstractContextManager[None]:
         """Entered before a private Ray starts, to begin meanwhile what `setup` will wait for."""
         return nullcontext()

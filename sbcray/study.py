@@ -275,5 +275,5 @@ def _named(backend: BackendLike | Mapping[str, BackendLike]) -> dict[str, Backen
 def _started(generator: Generator) -> Generator:
     """A copy that is set up, for use in this process."""
     generator = copy.copy(generator)
-    set_up(generator, "the generator")
+    set_up(generator.setup, "the generator")
     return generator

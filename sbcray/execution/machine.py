@@ -1,18 +1,32 @@
 """What this process may use of its machine."""
 
 import os
-import sys
 from contextlib import suppress
 from pathlib import Path
 
+import loky
+
+GPU_VARIABLES = "CUDA_", "HIP_", "ROCR_"
+# Ray leaves every GPU in sight of a worker that reserves none, and JAX takes most of its memory.
+_NO_GPU = {f"{prefix}VISIBLE_DEVICES": "" for prefix in GPU_VARIABLES} | {"JAX_PLATFORMS": "cpu"}
+_THREAD_LIMITS = [
+    f"{library}_NUM_THREADS" for library in ("OMP", "OPENBLAS", "MKL", "NUMBA", "RAYON")
+]
 _MEMORY_COUNTERS = Path("/proc/vmstat")
 
 
 def allowed_cores() -> int:
-    """Slurm and ``taskset`` allow fewer than the machine has."""
-    if sys.platform == "linux":
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    """Slurm, ``taskset`` and a container's quota allow fewer than the machine has."""
+    return int(loky.cpu_count())
+
+
+def confine(threads: int, has_gpu: bool) -> None:
+    """Hold the libraries that a worker has yet to load to its share."""
+    if not has_gpu:
+        os.environ.update(_NO_GPU)
+    os.environ.update(dict.fromkeys(_THREAD_LIMITS, str(threads)))
+    if threads == 1:
+        os.environ.setdefault("XLA_FLAGS", "--xla_cpu_multi_thread_eigen=false")
 
 
 def kills_for_memory() -> int:

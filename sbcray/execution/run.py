@@ -9,10 +9,11 @@ from numbers import Real
 import pyarrow.compute as pc
 
 from sbcray.errors import SBCError, whole_number
+from sbcray.execution import forked
 from sbcray.execution.backlog import Backlog
 from sbcray.execution.filling import Filling
 from sbcray.execution.inline import run_inline
-from sbcray.execution.on_ray import forks
+from sbcray.execution.on_ray import presence
 from sbcray.execution.signals import raise_if_interrupted
 from sbcray.execution.staleness import adding_versions
 from sbcray.execution.task import Job, Outcome
@@ -104,9 +105,15 @@ def _outcomes(
 ) -> Generator[list[tuple[Job, Outcome]], None, None]:
     """Outcomes as they come, and empty lists as time passes."""
     unspecified = options.workers is None and not (options.address or options.timeout)
-    always_inline = options.workers == 0 or (unspecified and forks.inherited_ray())
+    always_inline = options.workers == 0 or (unspecified and presence.inherited_ray())
+    has_ray = presence.is_initialized() or presence.inherited_ray()
+    wants_ray = has_ray or options.address or options.timeout or presence.address_in_environment()
     for job, backlog in work:
-        if always_inline or (options.small_inline and unspecified and not job.backend.gpus):
+        if not (always_inline or wants_ray) and forked.suits(job):
+            with closing(forked.run_forked(job, backlog, options.workers)) as steps:
+                for outcomes in steps:
+                    yield [(job, outcome) for outcome in outcomes]
+        elif always_inline or (options.small_inline and unspecified and not job.backend.gpus):
             for outcome in run_inline(job, backlog, while_small=not always_inline):
                 yield [(job, outcome)]
         if backlog:

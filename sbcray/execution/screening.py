@@ -57,8 +57,11 @@ class ScreenJob(Job):
     def head_start(self) -> AbstractContextManager[None]:
         return nullcontext()
 
+    def precompile(self) -> None:
+        """The screen was compiled as it was made."""
+
     def setup(self) -> None:
-        set_up(self.generator, "the generator")
+        set_up(self.generator.setup, "the generator")
 
     def _work_on(
         self, task: Task, simulation: Simulation, builder: BatchBuilder

@@ -42,5 +42,5 @@ def under_other_hash_seeds(generator: Generator, seed: int) -> list[Simulation]:
 
 def _draw(source: str, target: str) -> None:
     generator, seed = unpack(Path(source).read_bytes())
-    set_up(generator, "the generator")
+    set_up(generator.setup, "the generator")
     Path(target).write_bytes(pickle.dumps(simulate(generator, seed, 0)))

@@ -3,7 +3,7 @@
 import time
 import traceback
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
@@ -15,7 +15,6 @@ from sbcray.interfaces import (
     Backend,
     Fit,
     Generator,
-    Plugin,
     Simulation,
     as_simulation,
 )
@@ -109,9 +108,12 @@ class Job:
     def head_start(self) -> AbstractContextManager[None]:
         return self.backend.head_start()
 
+    def precompile(self) -> None:
+        set_up(self.backend.precompile, f'the backend "{self.name}"')
+
     def setup(self) -> None:
-        set_up(self.generator, "the generator")
-        set_up(self.backend, f'the backend "{self.name}"')
+        set_up(self.generator.setup, "the generator")
+        set_up(self.backend.setup, f'the backend "{self.name}"')
 
     def run(self, tasks: list[Task], seconds: float) -> Outcome:
         """No task starts after `seconds`, so that one slow fit holds back no others."""
@@ -252,10 +254,10 @@ def diagnostics_of(fit: Fit) -> dict[str, float]:
     return fit.diagnostics | weighted | evidence
 
 
-def set_up(plugin: Plugin, role: str) -> None:
+def set_up(step: Callable[[], None], role: str) -> None:
     seeded_stream(0, 0, Purpose.SETUP)  # a design that is drawn here is the same in every worker
     try:
-        plugin.setup()
+        step()
     except SBCError:
         raise
     except Exception as error:

@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 import ray
 
 from sbcray.errors import SBCError, headline
-from sbcray.execution.on_ray import forks, local_ray
+from sbcray.execution.on_ray import local_ray, presence
 
 Resources = Mapping[str, float]
 
@@ -22,14 +22,14 @@ def connected(address: str | None) -> Iterator[None]:
 
     Only the private one is ever stopped, and it lasts until the process ends.
     """
-    if forks.inherited_ray():
+    if presence.inherited_ray():
         raise SBCError(
             "This process was forked from one that had used Ray, and Ray cannot work in it. Leave "
             "out workers, address and timeout, so that the fits run in this process. Or make the "
             'pool with multiprocessing.get_context("spawn").'
         )
     with local_ray.no_default_start(), _session(_chosen(address)):
-        forks.note_connection()
+        presence.note_connection()
         try:
             yield
         except Exception as error:
@@ -47,8 +47,7 @@ def starts_private(address: str | None) -> bool:
 def _chosen(address: str | None) -> str | None:
     if address or (ray.is_initialized() and not local_ray.is_running()):
         return address
-    in_job = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
-    return os.environ.get("RAY_ADDRESS") or ("auto" if in_job else None)
+    return presence.address_in_environment()
 
 
 def _session(address: str | None) -> AbstractContextManager[None]:

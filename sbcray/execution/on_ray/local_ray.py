@@ -74,7 +74,7 @@ def start() -> None:
     ):
         ray.init(
             address="local",
-            num_cpus=_cores(),
+            num_cpus=allowed_cores(),
             include_dashboard=False,
             dashboard_host=_LOOPBACK,
             dashboard_port=port,
@@ -91,12 +91,6 @@ def _short_temp_folder() -> str:
     usual = tempfile.gettempdir()
     has_socket_files = sys.platform != "win32"
     return "/tmp" if has_socket_files and len(os.fsencode(usual)) > _LONGEST_TEMP_PATH else usual
-
-
-def _cores() -> int:
-    """Ray counts a container's quota, but not which cores this process may run on."""
-    quota = int(utils.get_num_cpus(override_docker_cpu_warning=True))
-    return max(1, min(quota, allowed_cores()))
 
 
 @contextmanager

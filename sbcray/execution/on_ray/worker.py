@@ -5,11 +5,11 @@ import socket
 import sys
 import tempfile
 import threading
-import traceback
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from sbcray.errors import SBCError, headline
+from sbcray.errors import SBCError, headline, with_traceback
+from sbcray.execution.machine import GPU_VARIABLES, confine
 from sbcray.usercode import settings
 from sbcray.usercode.libraries import versions
 from sbcray.usercode.local_code import local_modules
@@ -18,12 +18,6 @@ if TYPE_CHECKING:
     from sbcray.execution.task import Job, Outcome, Task
 
 _REST_SECONDS = 300
-_THREAD_LIMITS = [
-    f"{library}_NUM_THREADS" for library in ("OMP", "OPENBLAS", "MKL", "NUMBA", "RAYON")
-]
-_GPU_VARIABLES = "CUDA_", "HIP_", "ROCR_"
-# Ray leaves every GPU in sight of a worker that reserves none, and JAX takes most of its memory.
-_NO_GPU = {f"{prefix}VISIBLE_DEVICES": "" for prefix in _GPU_VARIABLES} | {"JAX_PLATFORMS": "cpu"}
 
 
 @dataclass(frozen=True)
@@ -37,7 +31,7 @@ class Surroundings:
     @classmethod
     def here(cls, scratch: str) -> "Surroundings":
         """`scratch` takes temporary files, which a killed worker cannot remove itself."""
-        rays_own = "RAY_", *_GPU_VARIABLES
+        rays_own = "RAY_", *GPU_VARIABLES
         environment = {k: v for k, v in os.environ.items() if not k.startswith(rays_own)}
         return cls(os.getcwd(), list(sys.path), environment | {"TMPDIR": scratch})
 
@@ -54,11 +48,7 @@ class Worker:
     def __init__(self, threads: int, has_gpu: bool, surroundings: Surroundings | None) -> None:
         if surroundings:
             surroundings.adopt()
-        if not has_gpu:
-            os.environ.update(_NO_GPU)
-        os.environ.update(dict.fromkeys(_THREAD_LIMITS, str(threads)))
-        if threads == 1:
-            os.environ.setdefault("XLA_FLAGS", "--xla_cpu_multi_thread_eigen=false")
+        confine(threads, has_gpu)
 
     def where(self) -> tuple[str, str]:
         """This node's id and name. Answering at all shows that Ray found room for the worker."""
@@ -97,7 +87,7 @@ class Worker:
             check_worker(self._job)
         except SBCError as error:
             error.add_note(f"On the node {node}.")
-            return _with_traceback(error)
+            return with_traceback(error)
         return None
 
     def rest(self) -> None:
@@ -116,12 +106,5 @@ class Worker:
     def run(self, tasks: "list[Task]", seconds: float) -> "Outcome":
         outcome = self._job.run(tasks, seconds)
         if outcome.error:
-            _with_traceback(outcome.error)
+            with_traceback(outcome.error)
         return outcome
-
-
-def _with_traceback(error: SBCError) -> SBCError:
-    """Pickling keeps an error's notes, but not its cause."""
-    if error.__cause__:
-        error.add_note("\n" + "".join(traceback.format_exception(error.__cause__)).rstrip())
-    return error

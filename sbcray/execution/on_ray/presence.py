@@ -1,0 +1,36 @@
+"""What can be known of Ray without importing it, which takes a while."""
+
+import os
+import sys
+
+_has_connected = False
+_inherited = False
+
+
+def note_connection() -> None:
+    global _has_connected
+    _has_connected = True
+
+
+def inherited_ray() -> bool:
+    """A fork has its parent's connection, but not the threads that serve it, so Ray cannot work."""
+    return _inherited
+
+
+def is_initialized() -> bool:
+    ask = getattr(sys.modules.get("ray"), "is_initialized", None)
+    return bool(ask and ask())
+
+
+def address_in_environment() -> str | None:
+    in_job = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+    return os.environ.get("RAY_ADDRESS") or ("auto" if in_job else None)
+
+
+def _after_fork() -> None:
+    global _inherited
+    _inherited |= _has_connected or is_initialized()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_after_fork)
