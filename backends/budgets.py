@@ -10,12 +10,15 @@ class Budget:
     draws: int
 
 
-# About 200 effective draws give all the power that ranks have, so the first is short. The study
-# moves on to the next while a ranked quantity has not converged.
+# About 100 effective draws give nearly all the power that ranks have, so the first is short. The
+# study moves on to the next while a ranked quantity has not converged.
 AUTOMATIC = Budget(2, 200, 400), Budget(4, 200, 600), Budget(4, 1000, 2000)
 
-# Where the first chains can be continued, that replaces the middle budget. Each triples them.
-CONTINUED_DRAWS = 800, 2400
+# In place of the first, where the warm-up is quicker than Stan's, and a longer fit costs little.
+FIRST = {"Stan": Budget(2, 40, 200), "CmdStan": Budget(2, 100, 200), "nutpie": Budget(2, 100, 300)}
+
+# Chains that can be continued grow up to this multiple of their first length.
+MOST_GROWTH = 25
 
 # A flaw in these draws is in every truth, so they get far more than a study's fits do.
 FOR_TRUTHS = Budget(4, 1000, 1000), Budget(4, 2000, 8000)

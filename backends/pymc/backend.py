@@ -4,7 +4,7 @@ import copy
 import threading
 from typing import Any
 
-from sbcray.backends.budgets import BY_METHOD, Budget
+from sbcray.backends.budgets import BY_METHOD, FIRST, Budget
 from sbcray.backends.evidence.bridge import ERROR
 from sbcray.backends.fits import nuts_fit
 from sbcray.backends.mcmc import CHAINS_ONLY, MCMC, NUTS_ONLY
@@ -59,6 +59,7 @@ class PyMC(MCMC):
         if self.method == "nutpie":
             require("nutpie", extra="pymc")
         self.automatic = self.method in ("nutpie", "pymc")
+        self.first_budget = FIRST.get(self.method, self.first_budget)
         self.library_budget = BY_METHOD.get(self.method, self.library_budget)
 
     def as_model(self) -> PyMCModel:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from sbcray.backends.budgets import CONTINUED_DRAWS, Budget
+from sbcray.backends.budgets import AUTOMATIC, MOST_GROWTH, Budget
 from sbcray.backends.fits import nuts_fit
 from sbcray.backends.mcmc import MCMC, library_seed
 from sbcray.backends.stan.data import part_names
@@ -18,6 +18,7 @@ from sbcray.backends.stan.program import StanProgram, StanSource
 from sbcray.errors import SBCError
 from sbcray.interfaces import Fit, prepared
 from sbcray.model import Model
+from sbcray.ranking.convergence import WANTED_ESS, lowest_ess
 from sbcray.usercode.fingerprint import fingerprint
 from sbcray.values import Array, Values
 
@@ -27,6 +28,7 @@ STAN_STATS = {
     "energy": "energy__",
     "lp": "lp__",
 }
+_MARGIN, _LEAST_GROWTH = 1.3, 1.6  # an ESS is noisy, and each look at it has a cost
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,7 @@ class Run:
 
 
 class StanBackend(MCMC):
+    short_budget: Budget
     runs: list[Run]
     """The stretches that make up the last fit's chains, which `refits` continues."""
 
@@ -64,6 +67,9 @@ class StanBackend(MCMC):
         self._model.prepare()
         if self.options.get("save_warmup"):
             raise SBCError("save_warmup would mix warm-up into the draws that are ranked.")
+        # Stretches take seeds of their own, under which transformed data would be drawn anew.
+        is_plain = self.options or self.program.draws_data
+        self.first_budget = AUTOMATIC[0] if is_plain else self.short_budget
 
     def as_model(self) -> StanModel:
         return self._model
@@ -90,27 +96,32 @@ class StanBackend(MCMC):
     def adapts_metric_early(self, budget: Budget) -> bool:
         """Whether to leave the unit metric early.
 
-        Stan keeps it for a hundred iterations, and where scales differ their deep trees cost as
-        much as the rest of a short fit. The last budget, and a user's own settings, get Stan as it
-        comes.
+        Stan keeps it for a hundred iterations, and where scales differ their deep trees cost more
+        than the rest of a short fit. The last budget gets Stan as it comes.
         """
-        return budget in self.budgets[:-1] and not self.options
+        return budget in self.budgets[:-1] and self.first_budget == self.short_budget
 
     def refits(self, data: Values, rng: np.random.Generator) -> Iterator[Fit]:
-        """The first chains are continued, in place of the middle budget, where they can be."""
+        """The first chains are continued, in place of the middle budget, while that can suffice."""
         first, *later = self.budgets
-        # Continuing takes a new seed, under which transformed data would be drawn anew.
-        if self.adapts_metric_early(first) and not self.program.draws_data:
-            for draws in CONTINUED_DRAWS:
-                more = replace(first, warmup=0, draws=draws)
-                run = self.continue_run(self.runs[-1], data, more, library_seed(rng))
-                if run is None:
-                    break
-                self.runs.append(run)
-                later = later[-1:]
-                yield self.fit_of(self.runs)
+        length = first.draws
+        while self.adapts_metric_early(first):
+            needed = length * max(WANTED_ESS / self._lowest_ess() * _MARGIN, _LEAST_GROWTH)
+            if needed > MOST_GROWTH * first.draws:
+                break
+            more = replace(first, warmup=0, draws=int(needed) - length)
+            run = self.continue_run(self.runs[-1], data, more, library_seed(rng))
+            if run is None:
+                break
+            self.runs.append(run)
+            length, later = int(needed), later[-1:]
+            yield self.fit_of(self.runs)
         for budget in later:
             yield self.sample(data, budget, library_seed(rng))
+
+    def _lowest_ess(self) -> float:
+        names = [name for name in self.sampled_names() if name in self.runs[0].columns]
+        return lowest_ess([np.hstack([run.columns[name] for run in self.runs]) for name in names])
 
     @abstractmethod
     def continue_run(self, run: Run, data: Values, budget: Budget, seed: int) -> Run | None:

@@ -1,4 +1,4 @@
-"""Running stanli's chains with little warm-up: a pilot run before it, and never a second one."""
+"""Running stanli's chains, and going on from where they ended."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -11,9 +11,6 @@ from sbcray.backends.stan.backend import STAN_STATS, Run
 from sbcray.backends.stan.engine import Bound
 from sbcray.values import Array
 
-_PILOT_ITERATIONS, _PILOT_DEPTH = 30, 5
-_MEASURED = range(-19, 0, 2)  # ten of the pilot's last iterations
-
 
 def run_chains(model: Bound, **settings: Any) -> Run:
     fit = model.sample(**settings)
@@ -22,32 +19,18 @@ def run_chains(model: Bound, **settings: Any) -> Run:
     return Run(draws | stats, fit.inv_metric, fit.step_size.min())
 
 
-def pilot_settings(model: Bound, **settings: Any) -> dict[str, Any]:
-    """Each chain's start and first metric, from a few shallow iterations.
-
-    The variance is nutpie's estimate, sd(position) / sd(gradient). For independent normals that is
-    exact, however far out the chain still is.
-    """
-    shallow = {"warmup": _PILOT_ITERATIONS, "samples": 1, "max_depth": _PILOT_DEPTH}
-    pilot = run_chains(model, save_warmup=True, **settings | shallow)
-    found = _positions_and_gradients(model, pilot, _MEASURED)
-    if found is None:
-        return {}
-    positions, gradients = found
-    with np.errstate(all="ignore"):
-        variances = _spread(positions) / _spread(gradients)
-    usable = np.isfinite(variances) & (variances > 0)
-    return {"inits": positions[:, -1], "inv_metric": np.where(usable, variances, 1)}
-
-
 def continuing_settings(model: Bound, run: Run) -> dict[str, Any] | None:
     """Settings that continue from the end of a run, if that point can be recovered."""
-    found = _positions_and_gradients(model, run, range(-1, 0))
+    found = positions_and_gradients(model, run, range(-1, 0))
     if found is None:
         return None
     positions, _ = found
-    tuned = {"inv_metric": run.inv_metric, "step_size": run.step_size, "adapt_engaged": False}
-    return tuned | {"inits": positions[:, -1]}
+    tuned = {"inits": positions[:, -1], "step_size": run.step_size, "adapt_engaged": False}
+    return tuned | metric_settings(run.inv_metric[0]) | {"inv_metric": run.inv_metric}
+
+
+def metric_settings(inverse: Array) -> dict[str, Any]:
+    return {"metric": "dense_e" if inverse.ndim == 2 else "diag_e", "inv_metric": inverse}
 
 
 def lost_draws(model: Bound, run: Run) -> bool:
@@ -72,12 +55,7 @@ def with_generated_quantities(run: Run, lost: Run, model: Bound, seeds: Iterable
     return replace(run, columns=run.columns | generated)
 
 
-def _spread(values: Array) -> Array:
-    """Each chain's sd, from differences, so that what stood still gives exactly 0."""
-    return np.asarray((values - values[:, :1]).std(axis=1))
-
-
-def _positions_and_gradients(model: Bound, run: Run, draws: range) -> tuple[Array, Array] | None:
+def positions_and_gradients(model: Bound, run: Run, draws: range) -> tuple[Array, Array] | None:
     """Shaped ``(chain, draw, axis)``. None if no chain could start from one of the draws.
 
     It may have been rounded onto a bound, or have a density that overflowed.

@@ -7,12 +7,13 @@ from functools import partial
 from itertools import count
 from typing import Any
 
-from sbcray.backends.budgets import Budget
+from sbcray.backends.budgets import FIRST, Budget
 from sbcray.backends.fits import log_densities
 from sbcray.backends.stan import chains as stanli_chains
 from sbcray.backends.stan.backend import Run, StanBackend
 from sbcray.backends.stan.engine import Bound
 from sbcray.backends.stan.start import with_culprit
+from sbcray.backends.stan.warm_up import warmed_settings
 from sbcray.interfaces import Fit
 from sbcray.usercode.output import native_output
 from sbcray.values import Array, Values
@@ -37,6 +38,7 @@ class Stan(StanBackend):
     """
 
     libraries = ("stanli",)
+    short_budget = FIRST["Stan"]
 
     def prepare(self) -> None:
         import stanli
@@ -50,9 +52,10 @@ class Stan(StanBackend):
         inits = self.initial_values(data)
 
         def chains(model: Bound) -> Run:
-            settings = self._settings(budget, seed) | {"inits": _start(model, inits)}
+            settings = self._settings(budget, seed)
+            settings["inits"] = _start(model, inits)
             if self.adapts_metric_early(budget) and model.size:
-                settings |= stanli_chains.pilot_settings(model, **settings)
+                settings |= warmed_settings(model, **settings)
             return stanli_chains.run_chains(model, **settings)
 
         try:

@@ -41,7 +41,8 @@ class Terms:
         located = list(_located(body, frozenset()))
         self._assignments: dict[str, list[_Located]] = defaultdict(list)
         for each in located:
-            if name := assigned_by(each.node):
+            name = assigned_by(each.node)
+            if name and name != "target":  # or each `target +=` would read what all others do
                 self._assignments[name].append(each)
         self.located = [term for each in located for term in self._terms_in(each)]
         order = {id(each.node): index for index, each in enumerate(located)}

@@ -1,6 +1,6 @@
 """Running a job in forks of this process, which start at once and inherit what it has compiled.
 
-Forks handle no fault. When one dies, its tasks go back, and Ray's pool takes over to find the cause.
+Forks handle no fault. When one dies, its tasks go back, and Ray's pool takes over.
 """
 
 import multiprocessing
@@ -49,7 +49,9 @@ def suits(job: Job) -> bool:
     return True
 
 
-def run_forked(job: Job, backlog: Backlog, workers: int | None) -> Generator[list[Outcome], None, None]:
+def run_forked(
+    job: Job, backlog: Backlog, workers: int | None
+) -> Generator[list[Outcome], None, None]:
     """Yields outcomes as they come, and none as time passes. A death leaves some of the backlog."""
     job.precompile()
     if "pytensor.link.jax.dispatch" in sys.modules:  # PyTensor was set to compile with JAX
@@ -143,7 +145,7 @@ def _serve(job: Job, pipe: Connection, scratch: str) -> None:
 
 
 def _detach(scratch: str) -> None:
-    """Become like a worker of Ray's: silent, deaf to Ctrl-C, on one thread, and first to be killed."""
+    """As Ray's workers are: silent, deaf to Ctrl-C, on one thread, and first to be killed."""
     os.setsid()
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     sys.stdout = sys.stderr = open(os.devnull, "w")  # noqa: SIM115

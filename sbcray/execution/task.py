@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from itertools import count
 from typing import Any, ClassVar, NamedTuple
 
 from sbcray.errors import SBCError, headline, quoted, within
@@ -195,14 +196,18 @@ class Job:
         return row | diagnostics_of(fit), rows
 
     def _converged_fit(self, task: Task, simulation: Simulation) -> Final[_Ranked]:
+        attempts = count()
+
         def examine(fit: Fit) -> tuple[_Ranked, bool]:
             check_diagnostics(fit)
             fitted = FittedSimulation(task.sim, self.seed, task.sim, simulation, fit)
             scalars = self._ranked(fitted)
             draws = fitted.parameters(scalars)
             rows = list(rows_of([draws] if draws else []))
-            converged = all(convergence.converged(part.columns) for part in rows)
-            return _Ranked(fitted, scalars, draws, rows), fit.independent or converged
+            is_last = fit.independent or not draws or convergence.converged(rows[0].columns)
+            if next(attempts) and draws and not is_last:
+                is_last = convergence.in_separate_modes(draws.draws, rows[0].columns)
+            return _Ranked(fitted, scalars, draws, rows), is_last
 
         return final_fit(self._fits(task, simulation), examine, simulation.truth)
 
@@ -287,5 +292,5 @@ def failure_text(error: BaseException, data: Values) -> str:
 def _check_labels(rows: list[ScalarDraws | Rows]) -> None:
     labels = [label for part in rows for scalars in part.scalars for label in scalars.labels]
     if len(set(labels)) < len(labels):
-        twice = [label for label, count in Counter(labels).items() if count > 1]
+        twice = [label for label, times in Counter(labels).items() if times > 1]
         raise SBCError(f"Two quantities are both called {quoted(twice)}. Rename one.")

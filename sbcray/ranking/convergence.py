@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sbcray.ranking.diagnostics import smaller_ess
+from sbcray.ranking.diagnostics import describe, smaller_ess
 from sbcray.values import Array
 
 RHAT_LIMIT = 1.05
@@ -16,11 +16,35 @@ LOWEST_ESS = 40
 # 5% of fits, with 1, 2 or 4 chains; they would pass 40 and 1.05 themselves in half or more.
 UNRELIABLE_ESS = 10
 UNRELIABLE_RHAT = 1.2
+_SLOWEST = 3
+_APART_RHAT = 1.4  # one chain of four, far from the rest, gives 1.53
 
 
 def converged(columns: dict[str, Array]) -> bool:
     """Whether a longer fit would be wasted. Undefined values are no reason for one."""
     return not ((smaller_ess(columns) < WANTED_ESS) | (columns["rhat"] > RHAT_LIMIT)).any()
+
+
+def lowest_ess(variables: list[Array]) -> float:
+    """Among the few scalars that move least from draw to draw. Each is ``(chain, draw, *shape)``."""
+    if not variables:
+        return np.inf
+    flat = [draws.reshape(*draws.shape[:2], -1) for draws in variables]
+    draws = np.concatenate(flat, axis=2).transpose(2, 0, 1)
+    with np.errstate(all="ignore"):
+        moves = np.square(np.diff(draws)).mean(axis=(1, 2)) / draws.var(axis=(1, 2))
+    ess = smaller_ess(describe(draws[np.argsort(moves)[:_SLOWEST]]))
+    return float(np.fmin.reduce(ess, initial=np.inf))
+
+
+def in_separate_modes(draws: Array, columns: dict[str, Array]) -> bool:
+    """Whether chains disagree though each mixes well by itself, which no longer fit would mend.
+
+    `draws` are shaped ``(scalar, chain, draw)``.
+    """
+    apart = draws[columns["rhat"] > _APART_RHAT]
+    alone = describe(apart.reshape(-1, 1, draws.shape[2]))
+    return bool(len(apart) and (smaller_ess(alone) > LOWEST_ESS).all())
 
 
 def unreliable(columns: dict[str, Array], independent: bool) -> Array:

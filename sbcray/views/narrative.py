@@ -21,6 +21,7 @@ from sbcray.views.view import View
 MOST_DIAGNOSES, _MOST_ERRORS = 6, 3
 _LOW_BFMI = 0.3
 _CHANCE_NOTICES = 0.05  # independent draws look autocorrelated in the odd fit
+_AUTOMATIC = "Warm-up and lengths were sbcray's. To check the library's own, set chains."
 
 
 @dataclass(frozen=True)
@@ -188,6 +189,8 @@ def _about_fits(view: View, backend: str) -> tuple[str, list[str]]:
     notes += [*_notices(fits), *_warnings(fits, stats)]
     if view.thinning and (note := too_little_thinning(stats)):
         notes.append(note)
+    if len(view.sets[backend].settings.get("budgets", ())) > 1 and not view.screened:
+        notes.append(_AUTOMATIC)
     if (attempts := fits["_attempts"].sum()) > len(fits):
         notes.append(f"The generator's acceptance rate was {100 * len(fits) / attempts:.3g}%.")
     return count + ".", notes

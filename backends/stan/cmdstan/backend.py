@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from sbcray.backends.budgets import Budget
+from sbcray.backends.budgets import FIRST, Budget
 from sbcray.backends.fits import best_draw, copies_adjacent, true_density, true_point
 from sbcray.backends.mcmc import CHAINS_ONLY
 from sbcray.backends.stan.backend import Run, StanBackend, program_outputs
@@ -32,7 +32,7 @@ _METHODS = {
     "meanfield": "variational",
     "fullrank": "variational",
 }
-_EARLY_WINDOWS = {"adapt_init_phase": 10, "adapt_metric_window": 10}
+_EARLY_WINDOWS = {"adapt_init_phase": 10, "adapt_metric_window": 10, "adapt_step_size": 30}
 
 
 class CmdStan(StanBackend):
@@ -47,6 +47,7 @@ class CmdStan(StanBackend):
     """
 
     libraries = ("cmdstanpy",)
+    short_budget = FIRST["CmdStan"]
 
     def __init__(
         self,
