@@ -10,12 +10,16 @@ class Budget:
     draws: int
 
 
-# About 100 effective draws give nearly all the power that ranks have, so the first is short. The
-# study moves on to the next while a ranked quantity has not converged.
+# The study moves on to the next while a ranked quantity has not converged.
 AUTOMATIC = Budget(2, 200, 400), Budget(4, 200, 600), Budget(4, 1000, 2000)
 
-# In place of the first, where the warm-up is quicker than Stan's, and a longer fit costs little.
-FIRST = {"Stan": Budget(2, 40, 200), "CmdStan": Budget(2, 100, 200), "nutpie": Budget(2, 100, 300)}
+# In place of the first two, where the warm-up is quicker than Stan's. About 100 effective draws
+# give nearly all the power that ranks have.
+SHORT = {
+    "Stan": (Budget(2, 40, 200), Budget(4, 100, 200)),
+    "CmdStan": (Budget(2, 100, 200), Budget(4, 200, 200)),
+    "nutpie": (Budget(2, 100, 300), Budget(4, 150, 400)),
+}
 
 # Chains that can be continued grow up to this multiple of their first length.
 MOST_GROWTH = 25

@@ -47,7 +47,7 @@ class MCMC(Backend):
     """
 
     library_budget = LIBRARY_DEFAULT
-    first_budget = AUTOMATIC[0]
+    short_budgets = AUTOMATIC[:2]
     automatic = True
     """False for an approximation, which a longer run would not mend."""
 
@@ -96,7 +96,7 @@ class MCMC(Backend):
     @property
     def budgets(self) -> tuple[Budget, ...]:
         if self.automatic and not self.lengths:
-            return self.first_budget, *AUTOMATIC[1:]
+            return *self.short_budgets, AUTOMATIC[-1]
         return (replace(self.library_budget, **self.lengths),)
 
     @property

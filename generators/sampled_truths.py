@@ -22,6 +22,7 @@ from sbcray.usercode.fingerprint import fingerprint
 from sbcray.values import Values, copied, plain
 
 _MOST_DIVERGENT = 0.002
+_WANTED_ESS = 100
 _MOST_PER_FIT = 2000
 _TARGET_ACCEPT = 0.95
 _SUSPECT_PER_FIT = 500  # no more fits would mend such truths
@@ -130,7 +131,7 @@ def _effective_draws(fit: Fit) -> tuple[int, str, str]:
     by_scalar = np.concatenate(flat, axis=2).transpose(2, 0, 1)
     columns = describe(by_scalar.astype(float))
     ess = np.nan_to_num(smaller_ess(columns), nan=chains * length)
-    if not convergence.converged(columns):
+    if not convergence.converged(columns, _WANTED_ESS):
         labels: list[str] = []
         for name, values in fit.draws.items():
             labels += scalars_of(name, values.shape[2:]).labels

@@ -1,10 +1,13 @@
 """PyMC models, compiled once per worker."""
 
 import copy
+import gc
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from sbcray.backends.budgets import BY_METHOD, FIRST, Budget
+from sbcray.backends.budgets import BY_METHOD, SHORT, Budget
 from sbcray.backends.evidence.bridge import ERROR
 from sbcray.backends.fits import nuts_fit
 from sbcray.backends.mcmc import CHAINS_ONLY, MCMC, NUTS_ONLY
@@ -29,6 +32,18 @@ _UNUSED_SETTINGS = {"nutpie": (), "pymc": (), "advi": CHAINS_ONLY, "smc": ("warm
 
 # The model that was compiled last, for the next run. It holds a fit's data, so threads share none.
 _last_compiled = threading.local()
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Numba makes millions of lasting objects, and searching them for garbage takes a second."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 class PyMC(MCMC):
@@ -59,7 +74,7 @@ class PyMC(MCMC):
         if self.method == "nutpie":
             require("nutpie", extra="pymc")
         self.automatic = self.method in ("nutpie", "pymc")
-        self.first_budget = FIRST.get(self.method, self.first_budget)
+        self.short_budgets = SHORT.get(self.method, self.short_budgets)
         self.library_budget = BY_METHOD.get(self.method, self.library_budget)
 
     def as_model(self) -> PyMCModel:
@@ -97,6 +112,7 @@ class PyMC(MCMC):
         self._model, self._samplers = _last_compiled.parts
         self._model.slots.start_study()
 
+    @_without_collection()
     def _compile(self) -> None:
         self._model = copy.copy(self._model)
         space = self._model.space = Space(self._model.slots.model)

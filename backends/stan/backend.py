@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from sbcray.backends.budgets import AUTOMATIC, MOST_GROWTH, Budget
+from sbcray.backends.budgets import MOST_GROWTH, Budget
 from sbcray.backends.fits import nuts_fit
 from sbcray.backends.mcmc import MCMC, library_seed
 from sbcray.backends.stan.data import part_names
@@ -48,7 +48,6 @@ class Run:
 
 
 class StanBackend(MCMC):
-    short_budget: Budget
     runs: list[Run]
     """The stretches that make up the last fit's chains, which `refits` continues."""
 
@@ -68,8 +67,9 @@ class StanBackend(MCMC):
         if self.options.get("save_warmup"):
             raise SBCError("save_warmup would mix warm-up into the draws that are ranked.")
         # Stretches take seeds of their own, under which transformed data would be drawn anew.
-        is_plain = self.options or self.program.draws_data
-        self.first_budget = AUTOMATIC[0] if is_plain else self.short_budget
+        self._is_plain = bool(self.options or self.program.draws_data)
+        if self._is_plain:
+            self.short_budgets = MCMC.short_budgets
 
     def as_model(self) -> StanModel:
         return self._model
@@ -99,25 +99,30 @@ class StanBackend(MCMC):
         Stan keeps it for a hundred iterations, and where scales differ their deep trees cost more
         than the rest of a short fit. The last budget gets Stan as it comes.
         """
-        return budget in self.budgets[:-1] and self.first_budget == self.short_budget
+        return budget in self.budgets[:-1] and not self._is_plain
 
     def refits(self, data: Values, rng: np.random.Generator) -> Iterator[Fit]:
-        """The first chains are continued, in place of the middle budget, while that can suffice."""
+        """Chains that proved slow gain nothing from the middle budget, so they skip it."""
         first, *later = self.budgets
-        length = first.draws
-        while self.adapts_metric_early(first):
-            needed = length * max(WANTED_ESS / self._lowest_ess() * _MARGIN, _LEAST_GROWTH)
-            if needed > MOST_GROWTH * first.draws:
-                break
-            more = replace(first, warmup=0, draws=int(needed) - length)
+        yield from self._continued(first, data, rng)
+        for budget in later if len(self.runs) == 1 else later[-1:]:
+            yield self.sample(data, budget, library_seed(rng))
+            yield from self._continued(budget, data, rng)
+
+    def _continued(self, budget: Budget, data: Values, rng: np.random.Generator) -> Iterator[Fit]:
+        """The last fit's chains, grown to the length that their ESS calls for, if within reach."""
+        length = budget.draws
+        while self.adapts_metric_early(budget):
+            needed = int(length * max(_MARGIN * WANTED_ESS / self._lowest_ess(), _LEAST_GROWTH))
+            if needed > MOST_GROWTH * budget.draws:
+                return
+            more = replace(budget, warmup=0, draws=needed - length)
             run = self.continue_run(self.runs[-1], data, more, library_seed(rng))
             if run is None:
-                break
+                return
             self.runs.append(run)
-            length, later = int(needed), later[-1:]
+            length = needed
             yield self.fit_of(self.runs)
-        for budget in later:
-            yield self.sample(data, budget, library_seed(rng))
 
     def _lowest_ess(self) -> float:
         names = [name for name in self.sampled_names() if name in self.runs[0].columns]

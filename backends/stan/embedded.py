@@ -7,7 +7,7 @@ from functools import partial
 from itertools import count
 from typing import Any
 
-from sbcray.backends.budgets import FIRST, Budget
+from sbcray.backends.budgets import SHORT, Budget
 from sbcray.backends.fits import log_densities
 from sbcray.backends.stan import chains as stanli_chains
 from sbcray.backends.stan.backend import Run, StanBackend
@@ -38,7 +38,7 @@ class Stan(StanBackend):
     """
 
     libraries = ("stanli",)
-    short_budget = FIRST["Stan"]
+    short_budgets = SHORT["Stan"]
 
     def prepare(self) -> None:
         import stanli

@@ -8,7 +8,9 @@ from sbcray.values import Array
 RHAT_LIMIT = 1.05
 """At a few hundred draws a chain, noise alone often passes the usual 1.01."""
 
-WANTED_ESS = 100
+WANTED_ESS = 75
+"""For a fit's worst quantity. Most then have several times as much."""
+
 LOWEST_ESS = 40
 """Automatic thinning keeps false alarms at their level down to this ESS."""
 
@@ -20,13 +22,13 @@ _SLOWEST = 3
 _APART_RHAT = 1.4  # one chain of four, far from the rest, gives 1.53
 
 
-def converged(columns: dict[str, Array]) -> bool:
+def converged(columns: dict[str, Array], wanted_ess: int = WANTED_ESS) -> bool:
     """Whether a longer fit would be wasted. Undefined values are no reason for one."""
-    return not ((smaller_ess(columns) < WANTED_ESS) | (columns["rhat"] > RHAT_LIMIT)).any()
+    return not ((smaller_ess(columns) < wanted_ess) | (columns["rhat"] > RHAT_LIMIT)).any()
 
 
 def lowest_ess(variables: list[Array]) -> float:
-    """Among the few scalars that move least from draw to draw. Each is ``(chain, draw, *shape)``."""
+    """Among the few scalars that move least, in arrays shaped ``(chain, draw, *shape)``."""
     if not variables:
         return np.inf
     flat = [draws.reshape(*draws.shape[:2], -1) for draws in variables]

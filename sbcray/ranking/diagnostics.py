@@ -17,6 +17,7 @@ COLUMNS = ("mean", "sd", *QUANTILES, "rhat", "ess_bulk", "ess_tail")
 
 # Scalars are taken in blocks of about this many draws, which stay in the processor's cache.
 _BLOCK = 40_000
+_FIRST_LAGS = 24
 
 
 def describe(draws: Array, independent: bool = False) -> dict[str, Array]:
@@ -106,21 +107,25 @@ def _rhat(chains: Array) -> Array:
     return np.asarray(np.sqrt(means.var(axis=1, ddof=1) / within + (length - 1) / length))
 
 
-def _ess(chains: Array) -> Array:
-    """Geyer's initial monotone sequence estimator. A constant series gives 0 / 0, so NaN."""
+def _ess(chains: Array, lags: int = _FIRST_LAGS) -> Array:
+    """Geyer's initial monotone sequence estimator. A constant series gives 0 / 0, so NaN.
+
+    Most sequences end within a few `lags`, which need little padding. The rest are done again.
+    """
     count, number, length = chains.shape
+    lags = min(lags, length)
     means = chains.mean(axis=2)
-    size = fft.next_fast_len(2 * length - 1, real=True)
+    size = fft.next_fast_len(length + lags - 1, real=True)
     spectrum = fft.rfft(chains - means[:, :, None], size).view(np.float64)
     squares = np.einsum("vcf,vcf->vf", spectrum, spectrum)
     # The transform is linear, so the chains' spectra are summed before the one inverse.
-    covariance = fft.irfft(squares[:, ::2] + squares[:, 1::2], size)[:, :length] / (number * length)
+    covariance = fft.irfft(squares[:, ::2] + squares[:, 1::2], size)[:, :lags] / (number * length)
     within = covariance[:, :1] * length / (length - 1)
     pooled = covariance[:, :1] + means.var(axis=1, ddof=1, keepdims=True)
     rho = 1 - (within - covariance) / pooled
     rho[:, 0] = 1
 
-    last = max(0, (length - 4) // 2)
+    last = max(0, (lags - 4) // 2)
     even = rho[:, 0 : 2 * last + 1 : 2]
     pairs = even + rho[:, 1 : 2 * last + 2 : 2]
     ends = ~(pairs > 0)
@@ -132,4 +137,7 @@ def _ess(chains: Array) -> Array:
     tail = np.where(pairs[rows, end] >= 0, even[rows, end], np.maximum(even[rows, end], 0))
     total = number * length
     tau = np.maximum(2 * head - 1 + tail, 1 / np.log10(total))
-    return np.where(pooled[:, 0] > 0, total / tau, np.nan)
+    ess = np.where(pooled[:, 0] > 0, total / tau, np.nan)
+    if lags < length and (unended := end == last).any():
+        ess[unended] = _ess(chains[unended], length)
+    return ess

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any
 
 from sbcray.usercode.libraries import with_requirements
@@ -52,7 +53,7 @@ _CONFIGS = {
 
 def current(distributions: Iterable[str]) -> Settings:
     """The settings that bear on these distributions, of the libraries that are imported."""
-    loaded = [library for library in _CONFIGS if library in sys.modules]
+    loaded = [library for library in _CONFIGS if _is_loaded(library)]
     return {library: _values(library) for library in _bearing_on(distributions, loaded)}
 
 
@@ -79,6 +80,11 @@ def _bearing_on(distributions: Iterable[str], libraries: list[str]) -> list[str]
     return [library for library in libraries if library in needed]
 
 
+def _is_loaded(library: str) -> bool:
+    """nutpie leaves a lazy JAX among the modules, which a look at its settings would import."""
+    return type(sys.modules.get(library)) is ModuleType
+
+
 def _values(library: str) -> dict[str, Any]:
     config = sys.modules[library].config
     names = _CONFIGS[library].defaults
@@ -87,7 +93,7 @@ def _values(library: str) -> dict[str, Any]:
 
 def _changes(library: str) -> dict[str, Any]:
     config = _CONFIGS[library]
-    if library not in sys.modules:
+    if not _is_loaded(library):
         return {name: os.environ[name] for name in config.environment if name in os.environ}
     values = _values(library)
     return {name: value for name, value in values.items() if value != config.defaults[name]}

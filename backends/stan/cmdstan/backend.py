@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from sbcray.backends.budgets import FIRST, Budget
+from sbcray.backends.budgets import SHORT, Budget
 from sbcray.backends.fits import best_draw, copies_adjacent, true_density, true_point
 from sbcray.backends.mcmc import CHAINS_ONLY
 from sbcray.backends.stan.backend import Run, StanBackend, program_outputs
@@ -47,7 +47,7 @@ class CmdStan(StanBackend):
     """
 
     libraries = ("cmdstanpy",)
-    short_budget = FIRST["CmdStan"]
+    short_budgets = SHORT["CmdStan"]
 
     def __init__(
         self,
