@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg, optimize, special
+from scipy import linalg, special
 
 from sbcray.ranking.diagnostics import describe
 from sbcray.values import Array
@@ -92,7 +92,9 @@ def _solved(at_draws: Array, at_proposals: Array) -> Estimate:
         return float(effective * of_draws.mean() - of_proposals.sum())
 
     middle = np.median(at_draws)
-    log_integral = optimize.brentq(imbalance, middle - _WIDEST, middle + _WIDEST, maxiter=500)
+    from scipy.optimize import brentq  # a tenth of every study's start-up
+
+    log_integral = brentq(imbalance, middle - _WIDEST, middle + _WIDEST, maxiter=500)
     of_draws, of_proposals = sides(log_integral)
     overlap = of_proposals.sum()  # the number of points that either sample could have given
     if overlap < 1:

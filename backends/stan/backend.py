@@ -125,7 +125,7 @@ class StanBackend(MCMC):
             yield self.fit_of(self.runs)
 
     def _lowest_ess(self) -> float:
-        names = [name for name in self.sampled_names() if name in self.runs[0].columns]
+        names = [name for name in (*self.sampled_names(), "lp__") if name in self.runs[0].columns]
         return lowest_ess([np.hstack([run.columns[name] for run in self.runs]) for name in names])
 
     @abstractmethod

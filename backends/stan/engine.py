@@ -54,12 +54,12 @@ class Engine:
 
     def bound(self, data: Values, seed: int) -> "Bound":
         """The model of this data. `seed` serves random numbers in transformed data."""
-        import stanli
+        from sbcray.backends.stan.internals import Model  # which imports stanli
 
         text = stan_json(data, self.program.declarations("data"))
         with warnings.catch_warnings(record=True, action="always") as caught:
             try:
-                model = stanli.Model(mir=self._mir, data=text, seed=seed)
+                model = Model(mir=self._mir, data=text, seed=seed)
             except RuntimeError as error:
                 raise _translated(error) from None
         notes = "".join(f"{warning.message}\n" for warning in caught)

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
+
 from sbcray.errors import SBCError, headline, quoted, within
 from sbcray.execution.refitting import Final, final_fit, fits_of
 from sbcray.interfaces import (
@@ -23,6 +25,7 @@ from sbcray.prediction.predictor import Predictors, predicted_columns
 from sbcray.ranking import convergence
 from sbcray.ranking.covariates import covariates_of
 from sbcray.ranking.derived import Derived
+from sbcray.ranking.diagnostics import describe
 from sbcray.ranking.fitted import FittedSimulation, Rows, ScalarDraws, columns_of, rows_of
 from sbcray.ranking.joint import joint_ranks
 from sbcray.ranking.scalars import Patterns, Scalars, chosen, unmatched
@@ -204,7 +207,7 @@ class Job:
             scalars = self._ranked(fitted)
             draws = fitted.parameters(scalars)
             rows = list(rows_of([draws] if draws else []))
-            is_last = fit.independent or not draws or convergence.converged(rows[0].columns)
+            is_last = fit.independent or not draws or _has_converged(fit, rows[0])
             if next(attempts) and draws and not is_last:
                 is_last = convergence.in_separate_modes(draws.draws, rows[0].columns)
             return _Ranked(fitted, scalars, draws, rows), is_last
@@ -250,6 +253,14 @@ class Job:
                 f"Evaluating the log density raised {headline(error)}\n"
                 "To go without it, name the parameters to rank in `variables`."
             ) from error
+
+
+def _has_converged(fit: Fit, parameters: Rows) -> bool:
+    """The log density counts too: it is often the slowest, and shows too short a warm-up."""
+    if not convergence.converged(parameters.columns):
+        return False
+    lp = fit.sample_stats.get("lp")
+    return lp is None or np.ndim(lp) != 2 or convergence.converged(describe(lp[None]))
 
 
 def diagnostics_of(fit: Fit) -> dict[str, float]:
