@@ -35,6 +35,9 @@ def reference(name):
     return decoded(json.loads((ROOT / "tests/reference" / f"{name}.json").read_text())["cases"])
 
 
+ON_RAY = {"address": "local"}
+
+
 def run(generator, backend, n, *, seed=1, workers=0, options=None, **study):
     import sbcray
 
@@ -112,6 +115,12 @@ class Scripts:
 
     def run(self, text):
         return self.output(sys.executable, self.write("script.py", text))
+
+
+@pytest.fixture
+def on_ray(monkeypatch):
+    """Workers are those of the private Ray, where they would be forks."""
+    monkeypatch.setenv("RAY_ADDRESS", "local")
 
 
 @pytest.fixture

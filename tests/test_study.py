@@ -11,7 +11,7 @@ from scipy import stats
 import sbcray
 from benchmarks import toys
 from sbcray import SBCError, Study
-from tests.conftest import run
+from tests.conftest import ON_RAY, run
 
 
 def assert_same_stats(found, expected):
@@ -34,7 +34,7 @@ def test_the_tables_have_the_documented_columns():
 def test_workers_and_instalments_change_no_number(tmp_path):
     model = toys.normal, toys.chains(300)
     expected = run(*model, 100)
-    assert_same_stats(run(*model, 100, workers=1), expected)
+    assert_same_stats(run(*model, 100, workers=1, options=ON_RAY), expected)
     assert len(run(*model, 30, store=tmp_path).fits) == 30
     assert_same_stats(run(*model, 100, store=tmp_path, workers=2), expected)
     assert_same_stats(sbcray.load(tmp_path), expected)
@@ -65,7 +65,7 @@ def test_global_generators_give_distinct_repeatable_simulations():
     assert np.random.normal() == np.random.RandomState(5).normal()
     assert inline.stats["truth"].is_unique
     assert inline.stats["mean"].is_unique
-    assert_same_stats(run(legacy, backend, 20, workers=2), inline)
+    assert_same_stats(run(legacy, backend, 20, workers=2, options=ON_RAY), inline)
     assert len(sbcray.combine(inline, run(legacy, backend, 5, seed=2)).fits) == 25
 
 

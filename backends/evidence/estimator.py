@@ -1,5 +1,6 @@
 """One model's fit and evidence."""
 
+import copy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,7 +39,9 @@ class Estimator:
     """Of a backend that is set up."""
 
     def __init__(self, backend: Backend) -> None:
-        self._backend = backend
+        self._backend = copy.copy(backend)
+        if isinstance(self._backend, MCMC):  # an integral needs more draws than a rank does
+            self._backend.short_budgets = MCMC.short_budgets
         self._samplers: dict[Any, MCMC] = {}
         self._masses: dict[tuple[Any, str], Estimate] = {}
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from sbcray.backends.budgets import MOST_GROWTH, Budget
+from sbcray.backends.budgets import AUTOMATIC, MOST_GROWTH, Budget
 from sbcray.backends.fits import nuts_fit
 from sbcray.backends.mcmc import MCMC, library_seed
 from sbcray.backends.stan.data import part_names
@@ -66,10 +66,6 @@ class StanBackend(MCMC):
         self._model.prepare()
         if self.options.get("save_warmup"):
             raise SBCError("save_warmup would mix warm-up into the draws that are ranked.")
-        # Stretches take seeds of their own, under which transformed data would be drawn anew.
-        self._is_plain = bool(self.options or self.program.draws_data)
-        if self._is_plain:
-            self.short_budgets = MCMC.short_budgets
 
     def as_model(self) -> StanModel:
         return self._model
@@ -93,6 +89,16 @@ class StanBackend(MCMC):
     def sampled_names(self) -> list[str]:
         return part_names(self.program.declarations("parameters"))
 
+    @property
+    def _is_plain(self) -> bool:
+        """Stretches take seeds of their own, under which transformed data would be drawn anew."""
+        return bool(self.options or self.program.draws_data)
+
+    @property
+    def budgets(self) -> tuple[Budget, ...]:
+        budgets = super().budgets
+        return AUTOMATIC if len(budgets) > 1 and self._is_plain else budgets
+
     def adapts_metric_early(self, budget: Budget) -> bool:
         """Whether to leave the unit metric early.
 
@@ -105,7 +111,7 @@ class StanBackend(MCMC):
         """Chains that proved slow gain nothing from the middle budget, so they skip it."""
         first, *later = self.budgets
         yield from self._continued(first, data, rng)
-        for budget in later if len(self.runs) == 1 else later[-1:]:
+        for budget in later[-1:] if later and len(self.runs) > 1 else later:
             yield self.sample(data, budget, library_seed(rng))
             yield from self._continued(budget, data, rng)
 

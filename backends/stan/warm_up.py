@@ -38,8 +38,7 @@ _MOST_DRIFT = 2  # of the log density, in its sd under a normal posterior
 
 _MOST_DENSE = 60  # beyond this size, factoring the metric costs more than a trajectory
 _LEAST_SPREAD = 30  # of the variances along principal axes; below it a diagonal does as well
-_NOISE = 3  # such a variance within this factor of 1 is taken for 1
-_RIDGE = 1e-7
+_RIDGE = 1e-13
 
 
 def warmed_settings(model: Bound, seed: int, **settings: Any) -> dict[str, Any]:
@@ -78,7 +77,6 @@ def inverse_metric(positions: Array, gradients: Array) -> Array:
         return variances
     scales = np.sqrt(variances)
     values, vectors = np.linalg.eigh(_geometric_mean(x / scales, g * scales))
-    values = np.where((values < 1 / _NOISE) | (values > _NOISE), values, 1)
     if not 0 < _LEAST_SPREAD * values.min() < values.max():
         return variances
     root = scales[:, None] * vectors * np.sqrt(values)

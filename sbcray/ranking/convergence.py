@@ -46,7 +46,7 @@ def in_separate_modes(draws: Array, columns: dict[str, Array]) -> bool:
     """
     apart = draws[columns["rhat"] > _APART_RHAT]
     alone = describe(apart.reshape(-1, 1, draws.shape[2]))
-    return bool(len(apart) and (smaller_ess(alone) > LOWEST_ESS).all())
+    return bool(len(apart) and (alone["ess_bulk"] > 2 * UNRELIABLE_ESS).all())
 
 
 def unreliable(columns: dict[str, Array], independent: bool) -> Array:

@@ -365,7 +365,8 @@ def test_libraries_settings_reach_the_workers_and_the_key(scripts):
             return {"mu": int(pytensor.config.floatX[-2:]) + rng.uniform()}, {"y": [0.0]}
 
         def show(generator, backend, column, store=None):
-            results = sbcray.Study(generator, backend, store=store).run(1, workers=1)
+            study = sbcray.Study(generator, backend, store=store)
+            results = study.run(1, workers=1, address="local")
             print(int(results.stats[column].item()), len(results.view.readers[0].manifest.sets))
 
         show(toys.normal, toys.exact, "max_rank", "plain")

@@ -10,6 +10,8 @@ import pytest
 from benchmarks import toys
 from tests.conftest import need, run
 
+pytestmark = pytest.mark.usefixtures("on_ray")
+
 
 def test_studies_in_threads_get_the_truths_that_their_seeds_give():
     def generator(rng):

@@ -13,7 +13,7 @@ from sbcray import SBCError, Study
 from sbcray.backends import Stan
 from sbcray.generators import Posterior, PriorDraws, Rejection
 from sbcray.testing import check_generator
-from tests.conftest import assert_right, run
+from tests.conftest import ON_RAY, assert_right, run
 
 PROGRAM = """
 data { int N; int J; array[N] int subject; vector[N] y; int prior_only; }
@@ -189,7 +189,9 @@ def test_the_recall_example_passes_at_all_levels_and_fails_on_values_for_deviati
     )
     right = recall["generator"]
     confused = Confused(recall["model"], right.function, right.design, data=right.data)
-    wrong = run(confused, recall["model"], 8, workers=2, levels=["sd", "cor", "subject"])
+    wrong = run(
+        confused, recall["model"], 8, workers=2, options=ON_RAY, levels=["sd", "cor", "subject"]
+    )
     assert wrong.verdict.findings["variable"].str.startswith("r_subject[").all()
     assert wrong.verdict.status == "fail"
     assert wrong.select(levels=["sd", "cor"]).verdict.findings.empty

@@ -106,7 +106,9 @@ def test_a_rejection_of_truths_from_mcmc_is_a_doubt_that_fits_settle():
 def test_workers_and_resuming_change_no_number(tmp_path):
     whole = screen(normal, Stan(NORMAL), 300)
     first = screen(normal, Stan(NORMAL), 5, store=tmp_path)
-    resumed = screen(normal, Stan(NORMAL, chains=4), 300, store=tmp_path, workers=2)
+    resumed = screen(
+        normal, Stan(NORMAL, chains=4), 300, store=tmp_path, workers=2, address="local"
+    )
     assert resumed.fits["seconds"][:5].equals(first.fits["seconds"])
     for column in ("variable", "rank", "mean"):
         ordered = (r.stats.sort_values(["sim", "variable"])[column] for r in (whole, resumed))
@@ -226,7 +228,9 @@ def test_parameters_whose_size_varies_are_screened_on_workers():
     with pm.Model() as model:
         z = pm.Normal("z", shape=pm.Data("x", np.zeros(3)).shape)
         pm.Normal("y", z, observed=pm.Data("seen", np.zeros(3)), shape=z.shape)
-    results = screen(generator, sbcray.backends.PyMC(model), 300, alpha=ALPHA, workers=1)
+    results = screen(
+        generator, sbcray.backends.PyMC(model), 300, alpha=ALPHA, workers=1, address="local"
+    )
     assert results.verdict.status == "pass"
     assert "sizes differ" in str(results)
 

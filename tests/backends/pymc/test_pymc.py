@@ -14,7 +14,7 @@ from sbcray.backends import PyMC
 from sbcray.generators import Datasets, Posterior, PriorDraws, PriorPredictive
 from sbcray.interfaces import prepared
 from sbcray.testing import check_backend, check_generator
-from tests.conftest import assert_no_growth, assert_right, run
+from tests.conftest import ON_RAY, assert_no_growth, assert_right, run
 
 slow = pytest.mark.slow
 CENTRES = 10.0 * np.arange(6).reshape(2, 3)
@@ -124,7 +124,7 @@ def test_a_model_checks_itself_on_ray_with_one_compile_and_is_left_as_it_was():
     model = awkward_model()
     before = PriorPredictive(model), pickle.dumps([d.get_value() for d in model.data_vars])
     expected = prepared(before[0]).fingerprint()
-    results = run(PriorPredictive(model), PyMC(model), 200, workers=1)
+    results = run(PriorPredictive(model), PyMC(model), 200, workers=1, options=ON_RAY)
     assert_right(results)
     assert {"z[ann]", "residual", "log_density"} < set(results.stats["variable"])
     assert list(results.fit(0).data) == ["centres", "y", "counts"]
@@ -280,7 +280,11 @@ def test_a_custom_density_reaches_a_worker_and_an_unordered_truth_is_reported():
         )
     pairs = [({"mu": mu}, {"y": np.full(10, 3.0)}) for mu in ([1.0, 2.0], [2.0, 1.0])]
     results = run(
-        Datasets(pairs), PyMC(model, inits=lambda data: {"mu": [0, data["y"][0]]}), 2, workers=1
+        Datasets(pairs),
+        PyMC(model, inits=lambda data: {"mu": [0, data["y"][0]]}),
+        2,
+        workers=1,
+        options=ON_RAY,
     )
     assert results.fit(0).draws["mu"].sum(axis=-1).mean() == pytest.approx(30 / 10.5, abs=0.1)
     assert "outside the model's support in 1 of 2" in str(results)

@@ -195,6 +195,17 @@ def test_a_program_with_no_prior_predictive_says_why(reason):
         prepared(PriorPredictive(ONLY_AROUND_THE_DATA[reason], DATA))
 
 
+def test_a_prior_that_is_added_to_target_is_screened_by_itself():
+    """The data swamp this prior, so only its own screen can tell that it changed."""
+    right = program(
+        "target += normal_lpdf(b | 0, 1); target += normal_lpdf(y | b, 0.01);", "real b;"
+    )
+    wrong = Stan(right.replace("b | 0, 1", "b | 0, 2"))
+    study = Study(PriorPredictive(right, DATA), wrong, seed=1)
+    [diagnosis] = study.screen(300, workers=0, progress=False).verdict.diagnosed
+    assert (diagnosis.part, diagnosis.line) == ("prior", 7)
+
+
 def test_the_placeholders_do_not_matter_and_observed_chooses_the_responses():
     text = program("x ~ normal(0, 1); y ~ normal(mu * x, sigma);")
 

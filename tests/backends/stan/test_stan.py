@@ -14,10 +14,11 @@ from examples import simulators
 from examples.simulators import STAN
 from sbcray import SBCError
 from sbcray.backends import CmdStan, Stan
+from sbcray.backends.stan.warm_up import inverse_metric
 from sbcray.generators import Datasets
 from sbcray.interfaces import prepared
 from sbcray.testing import check_backend
-from tests.conftest import assert_no_growth, assert_right, gone, run, wait_until
+from tests.conftest import ON_RAY, assert_no_growth, assert_right, gone, run, wait_until
 
 both = pytest.mark.parametrize("backend", [Stan, CmdStan])
 both_cmdstan_slow = pytest.mark.parametrize(
@@ -316,10 +317,11 @@ def test_draws_that_round_onto_their_bound_do_not_fail_a_fit():
 
 def test_the_automatic_budget_grows_a_bounded_number_of_times():
     easy = fitted(Stan(PROGRAM)).fit(0)
-    assert (easy.draws["mu"].shape, easy.diagnostics["refits"]) == ((2, 400), 0)
-    ridge = "parameters { real a, b; } model { a ~ normal(0, 1000); b ~ normal(a, 0.01); }"
-    hard = run(Datasets([({"a": 0, "b": 0}, {})]), Stan(ridge, max_treedepth=3), 1).fit(0)
-    assert (hard.draws["a"].shape, hard.diagnostics["refits"]) == ((4, 2000), 3)
+    assert (easy.draws["mu"].shape, easy.diagnostics["refits"]) == ((2, 200), 0)
+    bent = "parameters { real a, b; } model { a ~ normal(0, 100); b ~ normal(sin(a), 0.01); }"
+    hard = run(Datasets([({"a": 0, "b": 0}, {})]), Stan(bent, max_treedepth=3), 1).fit(0)
+    assert hard.draws["a"].shape == (4, 2000)
+    assert hard.diagnostics["refits"] < 10
 
 
 RIDGE = """
@@ -328,18 +330,52 @@ RIDGE = """
 """
 
 
+CURVE = RIDGE.replace("normal(a, 0.15)", "normal(abs(a), 0.25)")  # which no metric straightens
+
+
+def test_a_ridge_needs_no_longer_run_and_the_summary_says_whose_warm_up_that_was():
+    ridge = "parameters { real a, b; } model { a ~ normal(0, 1000); b ~ normal(a, 0.1); }"
+    pairs = Datasets([({"a": 0, "b": 0}, {})] * 20)
+    results = run(pairs, Stan(ridge), 20)
+    assert results.fits["treedepth_hits"].sum() == 0
+    assert results.fits["refits"].median() == 0
+    # Twenty fits have 1,500 effective draws or more, and this is four standard errors.
+    assert results.select("a").stats["sd"].mean() == pytest.approx(1000, rel=0.075)
+    assert "Warm-up and lengths were sbcray's" in str(results)
+    assert "sbcray's" not in str(run(pairs, Stan(RIDGE, chains=2), 1))
+
+
+def test_the_metric_of_a_normal_posterior_is_its_covariance_from_points_anywhere():
+    covariance = np.array([[1e6, -999], [-999, 1]])
+    positions = np.random.default_rng(1).uniform(50, 60, (2, 6, 2)) * [1000, 1]
+    gradients = -positions @ np.linalg.inv(covariance)
+    assert inverse_metric(positions, gradients) == pytest.approx(covariance, rel=0.01)
+
+
+def test_chains_in_separate_modes_never_take_the_last_budget():
+    apart = "target += log_sum_exp(normal_lpdf(a | -1, 0.1), normal_lpdf(a | 1, 0.1));"
+    program = f"parameters {{ real a; }} model {{ {apart} }}"
+    results = run(Datasets([({"a": 1}, {})] * 12), Stan(program), 12)
+    sizes = [
+        results.fit(sim).draws["a"].size for sim in results.fits.query("max_rhat > 1.4")["sim"]
+    ]
+    assert sizes
+    assert max(sizes) < 4 * 2000
+
+
 @both_cmdstan_slow
 def test_slow_chains_continue_where_they_stopped_and_stay_right(backend):
     pairs = Datasets([({"a": 0, "b": 0}, {})] * 20)
-    results = run(pairs, backend(RIDGE, max_treedepth=4), 20)
+    results = run(pairs, backend(CURVE, max_treedepth=4), 20)
     fit = results.fit(results.fits.query("refits == 1")["sim"].iloc[0])
-    assert fit.draws["a"].shape == (2, 1200)
+    assert len(fit.draws["a"]) == 2
+    assert fit.draws["a"].shape[1] > 200
     # A chain that started anew would be far off the ridge, and climb for several draws.
     assert fit.sample_stats["lp"].min() > -15
-    # Twenty fits have 2,000 effective draws or more, and these are four standard errors.
+    # Twenty fits have 1,500 effective draws or more, and these are four standard errors.
     stats = results.select("a").stats
-    assert abs(stats["mean"].mean()) < 0.09
-    assert stats["sd"].mean() == pytest.approx(1, abs=0.065)
+    assert abs(stats["mean"].mean()) < 0.104
+    assert stats["sd"].mean() == pytest.approx(1, abs=0.075)
 
 
 def test_chains_under_random_transformed_data_are_never_joined():
@@ -439,7 +475,7 @@ def test_many_workers_on_a_cold_cache_compile_once(monkeypatch, tmp_path):
     monkeypatch.setenv("SBCRAY_CACHE", str(tmp_path / "cache"))
     methods = {"nuts": "sample", "laplace": "laplace", "advi": "meanfield"}
     backends = {name: CmdStan(planted.POISSON, method) for name, method in methods.items()}
-    results = run(toys.poisson, backends, 200, workers=4)
+    results = run(toys.poisson, backends, 200, workers=4, options=ON_RAY)
     assert (tmp_path / "calls").read_text() == "called\n"
     assert_right(results.select(backend="nuts"))
     assert set(results.verdict.findings["backend"]) == {"advi"}

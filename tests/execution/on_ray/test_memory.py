@@ -7,7 +7,7 @@ import pytest
 
 from tests.conftest import isolated
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("on_ray")]
 
 SCENARIO = '''
     import json, os, signal, subprocess, threading, time

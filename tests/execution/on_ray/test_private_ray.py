@@ -10,6 +10,8 @@ import pytest
 
 from tests.conftest import isolated, need
 
+pytestmark = pytest.mark.usefixtures("on_ray")
+
 LAN = "198.51.100.2"  # this machine's own address, inside `tests/isolated`
 TWO_STUDIES = """
     import json, os, signal, subprocess, sys

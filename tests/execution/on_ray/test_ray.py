@@ -18,6 +18,8 @@ import sbcray
 from benchmarks import toys
 from tests.conftest import gone, run, wait_until
 
+pytestmark = pytest.mark.usefixtures("on_ray")
+
 
 def stored_fits(store):
     return len(sbcray.load(store).fits) if (store / "manifest.json").exists() else 0

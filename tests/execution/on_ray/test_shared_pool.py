@@ -2,11 +2,15 @@
 
 import os
 
+import pytest
+
 import sbcray
 from benchmarks import toys
 from sbcray.store.reader import Reader
 from sbcray.streams import sim_of
 from tests.conftest import run, wait_until
+
+pytestmark = pytest.mark.usefixtures("on_ray")
 
 NUMBERS = ["backend", "sim", "variable", "truth", "rank", "mean"]
 
