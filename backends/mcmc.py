@@ -47,7 +47,7 @@ class MCMC(Backend):
     """
 
     library_budget = LIBRARY_DEFAULT
-    short_budgets = AUTOMATIC[:2]
+    automatic_budgets = AUTOMATIC
     automatic = True
     """False for an approximation, which a longer run would not mend."""
 
@@ -96,7 +96,7 @@ class MCMC(Backend):
     @property
     def budgets(self) -> tuple[Budget, ...]:
         if self.automatic and not self.lengths:
-            return *self.short_budgets, AUTOMATIC[-1]
+            return self.automatic_budgets
         return (replace(self.library_budget, **self.lengths),)
 
     @property

@@ -27,7 +27,7 @@ def script_baseline(workload, n):
 
     logging.getLogger("cmdstanpy").disabled = True
     COMPILED.mkdir(parents=True, exist_ok=True)
-    simulate, program, _ = workloads.ALL[workload]
+    simulate, program, _ = workloads.named(workload)
     source, text = COMPILED / program.name, program.read_text()
     if not source.exists() or source.read_text() != text:
         source.write_text(text)
@@ -118,7 +118,7 @@ def _study(generator, backend, model, n, **settings):
 
 
 def stan(backend, workload, settings):
-    generator, program, n = workloads.ALL[workload]
+    generator, program, n = workloads.named(workload)
     return _study(generator, backend, program, n, **settings)
 
 
@@ -146,14 +146,14 @@ def stopping():
     return {"times": times, "counts": counts}
 
 
-def self_checking(name, n):
+def self_checking(name, n, settings):
     from sbcray import generators
 
     model = getattr(workloads, name)
     if name.startswith("numpyro"):
         data = {key: workloads.LOGISTIC[key] for key in "Xy"}
         return _study(generators.PriorPredictive(model, data), "NumPyro", model, n)
-    return _study(generators.PriorPredictive(model := model()), "PyMC", model, n)
+    return _study(generators.PriorPredictive(model := model()), "PyMC", model, n, **settings)
 
 
 def exact(n, store, draws=200):

@@ -23,6 +23,7 @@ BASELINE_SIMULATIONS = {
     "hierarchical": 40,
 }
 SIMUK_SIMULATIONS = 20
+SIMUK_SETTINGS = {"chains": 2, "warmup": 400, "draws": 1000}  # those of PyMC 6 on two cores
 
 
 def timed(function):
@@ -34,13 +35,14 @@ def best_of(count, function):
     return min(timed(function)[1] for _ in range(count))
 
 
-def python(*arguments):
-    """A new process with empty compile caches."""
-    with tempfile.TemporaryDirectory() as cache:
-        cold = {"SBCRAY_CACHE": cache, "PYTENSOR_FLAGS": f"base_compiledir={cache}"}
+def python(*arguments, cache=None):
+    """A new process, whose compile caches are empty unless `cache` has served before."""
+    with tempfile.TemporaryDirectory() as empty:
+        cache = cache or empty
+        caches = {"SBCRAY_CACHE": cache, "PYTENSOR_FLAGS": f"base_compiledir={cache}"}
         done = subprocess.run(
             [sys.executable, *map(str, arguments)],
-            env=os.environ | cold,
+            env=os.environ | caches,
             capture_output=True,
             text=True,
         )
@@ -49,11 +51,17 @@ def python(*arguments):
     return done.stdout
 
 
-def program(name, *arguments):
+def program(name, *arguments, cache=None):
     started = time.time()
-    output = python("-m", "benchmarks.programs", name, json.dumps(arguments))
+    output = python("-m", "benchmarks.programs", name, json.dumps(arguments), cache=cache)
     clock = {"started": started, "seconds": time.time() - started}
     return clock | json.loads(output.splitlines()[-1])
+
+
+def cold_and_again(name, *arguments):
+    with tempfile.TemporaryDirectory() as cache:
+        for label in ("cold", "again"):
+            yield label, program(name, *arguments, cache=cache)
 
 
 def say(text):
@@ -81,21 +89,19 @@ def against(label, found, n, per_simulation):
     )
 
 
-def stan_section(backend, settings):
+def stan_section(settings, models=workloads.STAN):
+    ratios = []
+    for workload, (_, _, n) in models.items():
+        per_simulation, found = baseline(workload), program("stan", "Stan", workload, settings)
+        against(f"Stan {settings or 'defaults'}, {workload}", found, n, per_simulation)
+        ratios.append(per_simulation * n / found["seconds"])
+    say(f"geometric mean: {np.exp(np.mean(np.log(ratios))):.1f}")
+
+
+def cmdstan_section():
     for workload, (_, _, n) in workloads.STAN.items():
-        per_simulation = baseline(workload)
-        against(
-            f"{backend} {settings or 'defaults'}, {workload}",
-            program("stan", backend, workload, settings),
-            n,
-            per_simulation,
-        )
-
-
-def short_fits():
-    """The shortest fits that should still leave workers 85% of their time in the sampler."""
-    found = program("stan", "Stan", "logistic", {"chains": 2, "warmup": 400, "draws": 1000})
-    say(f"{found['each'] * 1000:.0f} ms fits: {found['share']:.0%} of the time in the sampler")
+        for label, found in cold_and_again("stan", "CmdStan", workload, {}):
+            against(f"CmdStan {label}, {workload}", found, n, baseline(workload))
 
 
 def untuned_models():
@@ -163,7 +169,11 @@ def against_simuk(*names):
             program("simuk_baseline", name, SIMUK_SIMULATIONS)["seconds"] / SIMUK_SIMULATIONS
         )
         say(f"simuk, {name}: {per_simulation * 1000:.0f} ms a simulation")
-        against(name, program("self_checking", name, 200), 200, per_simulation)
+        for label, found in cold_and_again("self_checking", name, 200, {}):
+            against(f"{name}, {label}", found, 200, per_simulation)
+        if name.startswith("pymc"):
+            found = program("self_checking", name, 200, SIMUK_SETTINGS)
+            against(f"{name}, cold, at simuk's settings", found, 200, per_simulation)
 
 
 def workflow():
@@ -182,6 +192,9 @@ def start_up():
             f"{code}: {best_of(5, lambda c=code: python('-c', c)) / libraries:.2f} times numpy, "
             "pandas and pyarrow"
         )
+    ray = "from sbcray.execution.on_ray import local_ray; local_ray.start()"
+    for label, code in (("import pymc", "import pymc"), ("Ray's import, start and end", ray)):
+        say(f"{label}: {best_of(3, lambda c=code: python('-c', c)):.1f} s")
     say(
         f"sbcray --help: {best_of(5, lambda: python('-m', 'sbcray', '--help')):.3f} s; bare "
         f"Python: {bare:.3f} s"
@@ -319,14 +332,13 @@ SECTIONS = {
     "store": lambda: say(python("-m", "benchmarks.storage").rstrip()),
     "arrays": lambda: say(python("-m", "benchmarks.arrays").rstrip()),
     "scheduling": scheduling,
-    "stan": lambda: stan_section("Stan", {}),
+    "stan": lambda: stan_section({}),
+    "zoo": lambda: stan_section({}, workloads.zoo()),
     "screen": screening,
-    "short-fits": short_fits,
     "stopping": stopping,
     "workflow": workflow,
-    "stan-same": lambda: stan_section("Stan", {"chains": 4}),
-    "cmdstan": lambda: stan_section("CmdStan", {}),
-    "cmdstan-same": lambda: stan_section("CmdStan", {"chains": 4}),
+    "stan-same": lambda: stan_section({"chains": 4}),
+    "cmdstan": cmdstan_section,
     "pymc": lambda: against_simuk("pymc_logistic", "pymc_hierarchical"),
     "others": lambda: against_simuk("bambi_logistic", "numpyro_logistic"),
     "untuned": untuned_models,

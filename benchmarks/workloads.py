@@ -30,6 +30,21 @@ TWO_PRIORS = simulators.logistic, simulators.STAN / "logistic_two_priors.stan", 
 
 ALL = STAN | UNTUNED | WORKFLOW | {"two_priors": TWO_PRIORS}
 
+
+def zoo():
+    """Ten models that no default was chosen on. Only their timings should pay for the import."""
+    from benchmarks.zoo.stan_models import HELD_OUT, PROGRAMS
+
+    return {
+        f"zoo {model.__name__}": (model()[0], PROGRAMS / f"{model.__name__}.stan", 200)
+        for model in HELD_OUT[:10]
+    }
+
+
+def named(workload):
+    return ALL.get(workload) or zoo()[workload]
+
+
 # Models that simulate themselves have fixed covariates.
 LOGISTIC = simulators.logistic(np.random.default_rng(0))[1]
 HIERARCHICAL = simulators.hierarchical(np.random.default_rng(0))[1]

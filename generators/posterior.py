@@ -58,6 +58,8 @@ class Posterior(Generator):
         self.libraries = self.backend.libraries
         model = self.backend.as_model()
         self._derives = bool(model and model.derives and simulate is None)
+        if self._derives:  # the screen then only guards the replicate, and truths are costly
+            self.most_screened = 100
         self.responses = names_of(responses, self._derives)
         lacks_simulate = simulate is None and not self._derives
         if (observed is None or lacks_simulate) and not (model and model.holds_data):

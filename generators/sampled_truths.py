@@ -92,7 +92,8 @@ class SampledTruths:
         diverges = divergences > _MOST_DIVERGENT * draws
         if diverges and (self._on_trial or not problem):
             problem = f"it had {divergences} divergences in {draws:,} draws"
-        return (effective, problem), problem is None or (diverges and self._on_trial)
+        is_settled = diverges or bool(fit.diagnostics.get("treedepth_hits"))
+        return (effective, problem), problem is None or (is_settled and self._on_trial)
 
     def _declared(self, label: str) -> str:
         model = self._backend.as_model()

@@ -242,6 +242,9 @@ class Generator(Plugin, ABC):
     from_mcmc = False
     """The truths are a sampler's draws, and so only nearly exact."""
 
+    most_screened = 500
+    """If `from_mcmc`: a larger screen would find the error in its truths."""
+
     keeps_all = False
     """It is known to discard no simulation by its data, so its truths must follow the prior."""
 

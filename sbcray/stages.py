@@ -4,6 +4,7 @@ import copy
 import math
 import time
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from sbcray.analysis.findings import Finding
@@ -14,7 +15,7 @@ from sbcray.diagnosis.inquiry import Inquiry
 from sbcray.errors import logger
 from sbcray.execution import staleness
 from sbcray.execution.blocks import job_for
-from sbcray.execution.learning import outcome_counts, predictors_for
+from sbcray.execution.learning import Teacher, outcome_counts
 from sbcray.execution.run import Options, fill
 from sbcray.execution.screening import ScreenJob, prior_truths, screen_of
 from sbcray.execution.task import Job, simulate
@@ -91,10 +92,14 @@ class Stages:
         staleness.announce_changes(manifest, sets, self.backends)
         variables = tuple(ranked.variables) if ranked.variables else None
         kept = variables, tuple(ranked.derived), ranked.keep_draws, ranked.unranked
-        predictors = predictors_for(self.started, self.seed, n, self._ranked_part)
+        predictors = self._teacher.predictors(n, self._ranked_part)
         jobs = [
             job_for(self.backends[name])(
-                *self._basis(name, key), *kept, self.first, predictors=predictors
+                *self._basis(name, key),
+                *kept,
+                self.first,
+                predictors=predictors,
+                gives_up=bool(screens),
             )
             for name, (key, _) in sets.items()
         ]
@@ -126,7 +131,7 @@ class Stages:
         }
         records = {name: self._record(screen) for name, (screen, _) in screens.items()}
         predictors = {
-            name: predictors_for(self.started, self.seed, n, screen.targets_of)
+            name: self._teacher.predictors(n, screen.targets_of)
             for name, (screen, _) in screens.items()
         }
         jobs: list[Job] = [
@@ -158,6 +163,10 @@ class Stages:
         self.writer.manifest = replace(self.writer.manifest, screens=records)
         self.writer.commit()
         return replace(view, screens=records)
+
+    @cached_property
+    def _teacher(self) -> Teacher:
+        return Teacher(self.started, self.seed)
 
     @property
     def _affordable(self) -> int:

@@ -42,7 +42,6 @@ from sbcray.streams import global_state_kept
 from sbcray.views.view import View
 
 SCREENED = 2000
-_MOST_FROM_MCMC = 500  # a larger screen would find the error in such truths
 _SEEDS = 2**63
 
 
@@ -162,7 +161,7 @@ class Study:
         """Test each model's density against the generator, with no sampling, and name any bug.
 
         It takes what `run` takes, and says nothing about the sampler. Every parameter is screened.
-        `n` is cut to a generator's size, and to 500 where truths come from MCMC.
+        `n` is cut to a generator's size, and to 500 or fewer where truths come from MCMC.
         """
         settings = Settings(alpha, bool(stop_early))
         options = Options(workers, address, timeout, retry_failed, progress, small_inline=True)
@@ -200,7 +199,7 @@ class Study:
         with global_state_kept(), terminating_cleanly():
             seed, backends = self.seed, {name: prepared(b) for name, b in self.backends.items()}
             generator = prepared(self.generator)
-            most = _MOST_FROM_MCMC if generator.from_mcmc else generator.size or screened
+            most = generator.most_screened if generator.from_mcmc else generator.size or screened
             screened = min(screened, most)
             n = max(fitted, screened, min(PILOTS, generator.size or PILOTS) if screened else 0)
             self._reserve(generator, n, seed)

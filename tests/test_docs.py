@@ -68,7 +68,7 @@ def test_the_wheel_holds_only_sbcray_with_its_types():
 def test_the_readmes_example_runs_on_ray_from_a_clean_install(source, scripts):
     need((programs := ROOT / f"build/from-{source}/bin").exists(), "`make package`")
     del scripts.environment["PYTHONPATH"]
-    check = "\nstudy.run(4); import sys; assert 'ray' in sys.modules"
+    check = "\nstudy.run(4, address='local'); import sys; assert 'ray' in sys.modules"
     check += "; assert 'site-packages' in sbcray.__file__"
     script = scripts.write("first.py", code_of(ROOT / "README.md")[0] + check)
     output = scripts.output(programs / "python", script)

@@ -41,7 +41,7 @@ class Estimator:
     def __init__(self, backend: Backend) -> None:
         self._backend = copy.copy(backend)
         if isinstance(self._backend, MCMC):  # an integral needs more draws than a rank does
-            self._backend.short_budgets = MCMC.short_budgets
+            self._backend.automatic_budgets = MCMC.automatic_budgets
         self._samplers: dict[Any, MCMC] = {}
         self._masses: dict[tuple[Any, str], Estimate] = {}
 

@@ -74,7 +74,7 @@ class PyMC(MCMC):
         if self.method == "nutpie":
             require("nutpie", extra="pymc")
         self.automatic = self.method in ("nutpie", "pymc")
-        self.short_budgets = SHORT.get(self.method, self.short_budgets)
+        self.automatic_budgets = SHORT.get(self.method, self.automatic_budgets)
         self.library_budget = BY_METHOD.get(self.method, self.library_budget)
 
     def as_model(self) -> PyMCModel:

@@ -4,12 +4,12 @@ import copy
 import os
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from sbcray.backends.budgets import AUTOMATIC, MOST_GROWTH, Budget
+from sbcray.backends.budgets import AUTOMATIC, MOST_DRAWS, MOST_GRADIENTS, Budget
 from sbcray.backends.fits import nuts_fit
 from sbcray.backends.mcmc import MCMC, library_seed
 from sbcray.backends.stan.data import part_names
@@ -103,32 +103,43 @@ class StanBackend(MCMC):
         """Whether to leave the unit metric early.
 
         Stan keeps it for a hundred iterations, and where scales differ their deep trees cost more
-        than the rest of a short fit. The last budget gets Stan as it comes.
+        than the rest of a short fit. The last budget gets Stan's own warm-up.
         """
         return budget in self.budgets[:-1] and not self._is_plain
 
     def refits(self, data: Values, rng: np.random.Generator) -> Iterator[Fit]:
-        """Chains that proved slow gain nothing from the middle budget, so they skip it."""
+        """The middle budget is for chains that got stuck, so slow or costly ones skip it."""
         first, *later = self.budgets
-        yield from self._continued(first, data, rng)
-        for budget in later[-1:] if later and len(self.runs) > 1 else later:
+        if self.adapts_metric_early(first):
+            yield from self._continued(data, rng)
+            middle = later.pop(0)
+            if len(self.runs) == 1 and self._affords(MOST_DRAWS):
+                yield self.sample(data, middle, library_seed(rng))
+                yield from self._continued(data, rng)
+        for budget in later:
             yield self.sample(data, budget, library_seed(rng))
-            yield from self._continued(budget, data, rng)
+        if self.adapts_metric_early(first):
+            yield from self._continued(data, rng)
 
-    def _continued(self, budget: Budget, data: Values, rng: np.random.Generator) -> Iterator[Fit]:
+    def _continued(self, data: Values, rng: np.random.Generator) -> Iterator[Fit]:
         """The last fit's chains, grown to the length that their ESS calls for, if within reach."""
-        length = budget.draws
-        while self.adapts_metric_early(budget):
+        chains, length = self.runs[0].columns["lp__"].shape
+        while True:
             needed = int(length * max(_MARGIN * WANTED_ESS / self._lowest_ess(), _LEAST_GROWTH))
-            if needed > MOST_GROWTH * budget.draws:
+            if not self._affords(chains * needed):
                 return
-            more = replace(budget, warmup=0, draws=needed - length)
+            more = Budget(chains, 0, needed - length)
             run = self.continue_run(self.runs[-1], data, more, library_seed(rng))
             if run is None:
                 return
             self.runs.append(run)
             length = needed
             yield self.fit_of(self.runs)
+
+    def _affords(self, draws: int) -> bool:
+        """Counted in gradients and not in seconds, so that the seed decides every number."""
+        gradients = np.exp2(self.runs[-1].columns["treedepth__"]).mean() * draws
+        return bool(draws <= MOST_DRAWS and gradients <= MOST_GRADIENTS)
 
     def _lowest_ess(self) -> float:
         names = [name for name in (*self.sampled_names(), "lp__") if name in self.runs[0].columns]

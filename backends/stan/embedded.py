@@ -38,7 +38,7 @@ class Stan(StanBackend):
     """
 
     libraries = ("stanli",)
-    short_budgets = SHORT["Stan"]
+    automatic_budgets = SHORT["Stan"]
 
     def prepare(self) -> None:
         import stanli

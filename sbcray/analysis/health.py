@@ -60,7 +60,7 @@ class Health:
         """Why the fits prove little, and what to do. `found` says whether a test rejected."""
         doubts = self.sampler_doubts(found) + self._failures()
         usable = self.fits - self.failed - self.unreliable
-        if usable < FEWEST_FITS and not found:
+        if usable < FEWEST_FITS and not (found or doubts):
             count = counted(usable, "usable fit")
             doubts.append(f"There are too few fits to tell: {count}. Run at least {FEWEST_FITS}.")
         return doubts

@@ -36,7 +36,7 @@ class Filling:
         stored = set(pc.unique(covariates["sim"]).to_pylist())
 
         self._n, self.replaces = n, bool(retried)
-        self._early = EarlyStop(stop_alpha, covariates, job.provisional) if stop_alpha else None
+        self._early = EarlyStop(stop_alpha, covariates, job) if stop_alpha else None
         if self._early:
             done = fits.filter(pc.field("status") == "ok") if retried else fits
             self._early.add(done, stats.filter(ours))
@@ -60,7 +60,7 @@ class Filling:
 
     @property
     def _stop(self) -> int | None:
-        return self._early.test.stop if self._early else None
+        return self._early.stop if self._early else None
 
     def accepted(self, outcome: Outcome) -> list[Batch]:
         """The batches that may now be written."""

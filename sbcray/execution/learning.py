@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import cached_property
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from sbcray.errors import SBCError
 from sbcray.execution.task import simulate
 from sbcray.interfaces import Generator, Simulation
 from sbcray.prediction.examples import EXAMPLES, Examples, earlier_needed
-from sbcray.prediction.predictor import Predictor, Predictors
+from sbcray.prediction.predictor import Predictors
 from sbcray.values import Values
 
 FIRST_EXAMPLE = 2**31  # an id beyond any study's, so that examples have streams of their own
@@ -19,18 +20,24 @@ _TIMED = 3
 _COUNTED = 1024
 
 
-def predictors_for(
-    generator: Generator, seed: int, n: int, targets_of: Callable[[Values], Values]
-) -> Predictors:
-    """From new simulations, if those can be had cheaply. Otherwise from the first of `n`."""
+class Teacher:
+    """Makes predictors. They share one set of new simulations, if those can be had cheaply."""
 
-    def learn() -> dict[int, Predictor]:
-        if _has_more(generator, seed):
-            return Examples(_new(generator, seed, EXAMPLES), False).predictors(targets_of)
-        earlier = (simulate(generator, seed, sim) for sim in range(earlier_needed(n)))
-        return Examples(earlier, are_earlier=True).predictors(targets_of)
+    def __init__(self, generator: Generator, seed: int) -> None:
+        self._generator, self._seed = generator, seed
 
-    return Predictors(learn)
+    def predictors(self, n: int, targets_of: Callable[[Values], Values]) -> Predictors:
+        return Predictors(lambda: (self._new_examples or self._earlier(n)).predictors(targets_of))
+
+    @cached_property
+    def _new_examples(self) -> Examples | None:
+        if not _has_more(self._generator, self._seed):
+            return None
+        return Examples(_new(self._generator, self._seed, EXAMPLES), are_earlier=False)
+
+    def _earlier(self, n: int) -> Examples:
+        first = (simulate(self._generator, self._seed, sim) for sim in range(earlier_needed(n)))
+        return Examples(first, are_earlier=True)
 
 
 def outcome_counts(generator: Generator, seed: int, names: list[str]) -> dict[str, list[int]]:

@@ -1,18 +1,21 @@
-"""Two reasons to end a run before its last fit: every fit fails, or the answer is already in."""
+"""Reasons to end a run before its last fit: every fit fails, or the answer is already in."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from scipy.special import bdtrc
 
+from sbcray.analysis.health import MOST_LOST
 from sbcray.analysis.stopping import SequentialTest
 from sbcray.analysis.table import COVARIATE_COLUMNS, RANK_COLUMNS, RankTable, to_frame
 from sbcray.errors import SBCError, error_kind
+from sbcray.execution.task import Job
 from sbcray.store.batch import Batch
 from sbcray.store.reader import joined
 
 FIRST_FEW = 8
+_BY_CHANCE = 0.001
 
 
 class FirstErrors:
@@ -50,12 +53,21 @@ class FirstErrors:
 class EarlyStop:
     """Feeds fits to a `SequentialTest` in id order, whatever order they finish in."""
 
-    def __init__(self, alpha: float, covariates: pa.Table, provisional: Mapping[str, str]) -> None:
-        self.test, self._provisional = SequentialTest(alpha), provisional
+    def __init__(self, alpha: float, covariates: pa.Table, job: Job) -> None:
+        self.test, self._job = SequentialTest(alpha), job
+        self._unreliable = 0
+        self._hopeless_at: int | None = None
         self._covariates, self._stats = [covariates], list[pa.Table]()
         self._fits: list[pa.Table] = []
         self._finished: set[int] = set()
         self._next = 0
+
+    @property
+    def stop(self) -> int | None:
+        """The last simulation that counts."""
+        return min(
+            (at for at in (self.test.stop, self._hopeless_at) if at is not None), default=None
+        )
 
     def add(self, fits: pa.Table, stats: pa.Table, simulations: pa.Table | None = None) -> None:
         self._finished.update(fits["sim"].to_pylist())
@@ -74,7 +86,17 @@ class EarlyStop:
         data = covariates.filter(pc.equal(covariates["role"], "data")).select(COVARIATE_COLUMNS)
         table = RankTable.of(to_frame(stats.select(RANK_COLUMNS)), to_frame(data))
         table = table.with_joint(fits["sim"].to_numpy(), fits["joint"])
-        self.test.feed(replace(table, provisional=self._provisional))
+        self.test.feed(replace(table, provisional=self._job.provisional))
+        if self._job.gives_up:
+            self._count_unreliable(stats)
+
+    def _count_unreliable(self, stats: pa.Table) -> None:
+        """Such fits climb every budget, so they are the slowest, and more would tell nothing."""
+        for sim in sorted(set(stats.filter(stats["unreliable"])["sim"].to_pylist())):
+            self._unreliable += 1
+            is_plain = bdtrc(self._unreliable - 1, sim + 1, MOST_LOST) < _BY_CHANCE
+            if is_plain and self._hopeless_at is None:
+                self._hopeless_at = sim
 
     def _split(self, tables: list[pa.Table]) -> tuple[pa.Table, list[pa.Table]]:
         """The rows that are due, and the rest. Masks cost less per call than expressions."""

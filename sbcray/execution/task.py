@@ -96,6 +96,7 @@ class Job:
 
     compile_seconds: float = 0  # spent outside `setup`, which a worker would spend again
     predictors: Predictors = field(default_factory=Predictors)
+    gives_up: bool = False  # once too many fits are unreliable for a pass
     provisional: Mapping[str, str] = field(default_factory=dict)  # these stop no run
 
     unit: ClassVar[str] = "fit"

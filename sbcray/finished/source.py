@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from sbcray.analysis.verdict import Settings
-from sbcray.execution.learning import predictors_for
+from sbcray.execution.learning import Teacher
 from sbcray.execution.task import Job, Task
 from sbcray.finished.arrays import Arrays
 from sbcray.interfaces import Simulation
@@ -35,7 +35,7 @@ class Finished:
         self.manifest = Manifest(
             None, sets={_NAME: made}, backends={_NAME: _NAME}, alpha=settings.alpha
         )
-        self._predictors = predictors_for(arrays, seed, arrays.size, dict)
+        self._predictors = Teacher(arrays, seed).predictors(arrays.size, dict)
 
     def simulation(self, sim: int, attempts: int = 1) -> Simulation:
         return self._arrays.simulation(sim)

@@ -42,7 +42,7 @@ def test_centred_schools_are_blamed_on_the_sampler(sbc, priors):
 
 
 @pytest.mark.slow
-def test_non_centred_schools_pass_on_ray_and_the_pass_says_what_it_means(sbc):
+def test_non_centred_schools_pass_and_the_pass_says_what_it_means(sbc):
     result = sbc(NON_CENTRED.replace("PRIORS", PRIORS), f"{CHECK} -n 25 --workers 1")
     assert result.exit_code == 0
     assert "not whether it is the model that you meant" in " ".join(result.stdout.split())

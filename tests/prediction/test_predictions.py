@@ -19,7 +19,7 @@ def prior_of_slope(data, rng):
 
 def predicted(generator, name, n=200):
     simulations = sbcray.Study(generator, toys.exact, seed=2).simulations(n)
-    predictors = learning.predictors_for(as_generator(generator), 1, n, dict)
+    predictors = learning.Teacher(as_generator(generator), 1).predictors(n, dict)
     predictions = predictors.predict(dict(enumerate(s.data for s in simulations)))
     return simulations, np.array([predictions[sim].of(name, 0)[0] for sim in range(n)])
 

@@ -240,3 +240,18 @@ def test_a_numpyro_model_is_screened_on_workers():
     generator, backend = zoo.models("numpyro")["numpyro categories"]()
     here, there = (screen(generator, backend, 30, workers=workers) for workers in (0, 1))
     assert here.stats["rank"].equals(there.stats["rank"])
+
+
+def test_check_gives_up_once_too_many_fits_have_not_mixed():
+    def generator(rng):
+        a = rng.normal(0, 100)
+        return {"a": a, "b": rng.normal(np.sin(a), 0.01)}, {"y": rng.normal()}
+
+    program = """data { real y; } parameters { real a, b; }
+        model { a ~ normal(0, 100); b ~ normal(sin(a), 0.01); }"""
+    study = sbcray.Study(generator, Stan(program, max_treedepth=2), seed=1, variables="b")
+    results = study.check(workers=0, progress=False)
+    # Three of three have a chance of 0.000125 at 5%, and two of two have 0.0025.
+    assert (len(results.fits), results.verdict.status) == (3, "inconclusive")
+    assert [diagnosis.part for diagnosis in results.verdict.diagnosed] == ["sampler"]
+    assert "too few fits" not in str(results)

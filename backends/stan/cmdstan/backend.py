@@ -47,7 +47,7 @@ class CmdStan(StanBackend):
     """
 
     libraries = ("cmdstanpy",)
-    short_budgets = SHORT["CmdStan"]
+    automatic_budgets = SHORT["CmdStan"]
 
     def __init__(
         self,
@@ -132,7 +132,9 @@ class CmdStan(StanBackend):
             "adapt_engaged": budget.warmup > 0,
         }
         if self.adapts_metric_early(budget):
-            options |= _EARLY_WINDOWS | {"save_metric": True}
+            options |= _EARLY_WINDOWS
+        if budget.warmup and self.adapts_metric_early(self.budgets[0]):
+            options["save_metric"] = True  # for continuing
         options |= self.options
         if options.get("metric"):
             options["metric"] = options["metric"].removesuffix("_e") + "_e"

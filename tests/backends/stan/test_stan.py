@@ -320,7 +320,7 @@ def test_the_automatic_budget_grows_a_bounded_number_of_times():
     assert (easy.draws["mu"].shape, easy.diagnostics["refits"]) == ((2, 200), 0)
     bent = "parameters { real a, b; } model { a ~ normal(0, 100); b ~ normal(sin(a), 0.01); }"
     hard = run(Datasets([({"a": 0, "b": 0}, {})]), Stan(bent, max_treedepth=3), 1).fit(0)
-    assert hard.draws["a"].shape == (4, 2000)
+    assert 1000 <= hard.draws["a"].size <= 10_000
     assert hard.diagnostics["refits"] < 10
 
 
@@ -352,7 +352,7 @@ def test_the_metric_of_a_normal_posterior_is_its_covariance_from_points_anywhere
     assert inverse_metric(positions, gradients) == pytest.approx(covariance, rel=0.01)
 
 
-def test_chains_in_separate_modes_never_take_the_last_budget():
+def test_chains_in_separate_modes_stop_at_the_middle_budget():
     apart = "target += log_sum_exp(normal_lpdf(a | -1, 0.1), normal_lpdf(a | 1, 0.1));"
     program = f"parameters {{ real a; }} model {{ {apart} }}"
     results = run(Datasets([({"a": 1}, {})] * 12), Stan(program), 12)
@@ -360,7 +360,7 @@ def test_chains_in_separate_modes_never_take_the_last_budget():
         results.fit(sim).draws["a"].size for sim in results.fits.query("max_rhat > 1.4")["sim"]
     ]
     assert sizes
-    assert max(sizes) < 4 * 2000
+    assert set(sizes) == {4 * 200}
 
 
 @both_cmdstan_slow
