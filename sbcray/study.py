@@ -133,9 +133,9 @@ class Study:
         Args:
             n: A total, so the same call starts, resumes and extends a study.
             alpha: The share of studies in which a right model may fail.
-            workers: By default, as many as Ray has room for. 0 runs the fits in this process,
-                with no Ray, where a debugger works.
-            address: A Ray cluster to use, in place of the one in use or a private local one.
+            workers: By default, one for each free CPU. 0 runs the fits in this process, where a
+                debugger works.
+            address: A Ray cluster to use, in place of the one in use or this machine.
             timeout: Seconds after which a fit is killed and recorded as failed.
             stop_early: Stop as soon as the evidence of a fault suffices.
             retry_failed: Fit again the simulations whose stored fit failed.

@@ -115,7 +115,7 @@ _STUDY_OPTIONS = [
         "--store", type=click.Path(), help="A folder, or s3://bucket/prefix, to keep the fits in."
     ),
     click.option(
-        "--workers", type=click.IntRange(0), help="0 runs without Ray.  [default: every CPU]"
+        "--workers", type=click.IntRange(0), help="0 runs in this process.  [default: every CPU]"
     ),
     click.option("--address", help="A Ray cluster to run on."),
     click.option("--timeout", type=float, help="Seconds after which a fit is killed."),

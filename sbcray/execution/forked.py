@@ -35,7 +35,6 @@ _TICK_SECONDS = 0.1
 
 
 def suits(job: Job) -> bool:
-    """Raises the error of a job that cannot be sent, since Ray may have to take it over."""
     is_main = threading.current_thread() is threading.main_thread()
     if sys.platform != "linux" or not is_main or multiprocessing.current_process().daemon:
         return False
@@ -45,7 +44,10 @@ def suits(job: Job) -> bool:
     libraries = {*job.generator.libraries, *job.backend.libraries, *reached.libraries}
     if reached.named or not libraries <= _SAFE_LIBRARIES:
         return False
-    pack(job)
+    try:
+        pack(job)  # Ray may have to take it over
+    except SBCError:
+        return False
     return True
 
 
