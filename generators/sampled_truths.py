@@ -15,7 +15,7 @@ from sbcray.execution.refitting import final_fit, fits_of
 from sbcray.execution.task import set_up
 from sbcray.interfaces import Backend, Cached, Fit
 from sbcray.ranking import convergence, ranks
-from sbcray.ranking.diagnostics import describe, smaller_ess
+from sbcray.ranking.diagnostics import by_scalar, describe, smaller_ess
 from sbcray.ranking.scalars import scalars_of
 from sbcray.streams import Purpose, seeded_stream, sim_of
 from sbcray.usercode.fingerprint import fingerprint
@@ -128,9 +128,7 @@ def _effective_draws(fit: Fit) -> tuple[int, str, str]:
     chains, length = _leading_shape(fit)
     if fit.independent:
         return chains * length, "", ""
-    flat = [values.reshape(chains, length, values[0, 0].size) for values in fit.draws.values()]
-    by_scalar = np.concatenate(flat, axis=2).transpose(2, 0, 1)
-    columns = describe(by_scalar.astype(float))
+    columns = describe(by_scalar(fit.draws.values()))
     ess = np.nan_to_num(smaller_ess(columns), nan=chains * length)
     if not convergence.converged(columns, _WANTED_ESS):
         labels: list[str] = []

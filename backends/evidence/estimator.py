@@ -15,7 +15,7 @@ from sbcray.execution.refitting import final_fit, fits_of
 from sbcray.interfaces import Backend, Fit, prepared
 from sbcray.model import Density, Normalised
 from sbcray.ranking import convergence
-from sbcray.ranking.diagnostics import describe
+from sbcray.ranking.diagnostics import by_scalar, describe
 from sbcray.usercode.fingerprint import fingerprint
 from sbcray.values import Array, Values, copied
 
@@ -89,7 +89,7 @@ class Estimator:
         names = [name for name in self._backend.sampled_names() or fit.draws if name in fit.draws]
         if fit.independent or fit.weights is not None or not names:
             return True, True
-        columns = _described([fit.draws[name] for name in names])
+        columns = describe(by_scalar(fit.draws[name] for name in names))
         return convergence.converged(columns), not convergence.unreliable(columns, False).any()
 
     def _mass(self, normalised: Normalised) -> Estimate:
@@ -118,7 +118,8 @@ def _prior_mass(sampler: MCMC, data: Values) -> Estimate:
             draws = {name: fit.draws[name] for name in density.parameters if name in fit.draws}
             if extreme := [name for name in draws if _is_extreme(draws[name])]:
                 raise improper(extreme, "is improper, or too vague for a float")
-            unmixed = [k for k in draws if not convergence.converged(_described([draws[k]]))]
+            columns = {name: describe(by_scalar([draws[name]])) for name in draws}
+            unmixed = [name for name in draws if not convergence.converged(columns[name])]
             doubtful = unmixed or density.parameters
             mass = Estimate(np.nan, np.inf) if unmixed else _integral(density, fit, rng)
         except RuntimeError:
@@ -135,11 +136,6 @@ def _prior_mass(sampler: MCMC, data: Values) -> Estimate:
 def _is_extreme(draws: Array) -> bool:
     sizes = np.abs(draws[draws != 0])
     return not ((sizes < _EXTREME) & (sizes > 1 / _EXTREME)).all()
-
-
-def _described(arrays: list[Array]) -> dict[str, Array]:
-    flat = [array.reshape(*array.shape[:2], array[0, 0].size) for array in arrays]
-    return describe(np.concatenate(flat, axis=2, dtype=float).transpose(2, 0, 1))
 
 
 def _integral(density: Density, fit: Fit, rng: np.random.Generator) -> Estimate:

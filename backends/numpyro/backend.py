@@ -50,9 +50,8 @@ class NumPyro(MCMC):
         return self.settings()
 
     def setup(self) -> None:
-        self._model = copy.copy(
-            self._model
-        )  # which compiles anew, as the function may have changed
+        # A copy compiles anew, as the function may have changed.
+        self._model = copy.copy(self._model)
 
     def sampled_names(self) -> list[str]:
         return self._latent

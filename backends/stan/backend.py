@@ -19,6 +19,7 @@ from sbcray.errors import SBCError
 from sbcray.interfaces import Fit, prepared
 from sbcray.model import Model
 from sbcray.ranking.convergence import WANTED_ESS, lowest_ess
+from sbcray.ranking.diagnostics import by_scalar
 from sbcray.usercode.fingerprint import fingerprint
 from sbcray.values import Array, Values
 
@@ -143,7 +144,8 @@ class StanBackend(MCMC):
 
     def _lowest_ess(self) -> float:
         names = [name for name in (*self.sampled_names(), "lp__") if name in self.runs[0].columns]
-        return lowest_ess([np.hstack([run.columns[name] for run in self.runs]) for name in names])
+        joined = [np.hstack([run.columns[name] for run in self.runs]) for name in names]
+        return lowest_ess(by_scalar(joined))
 
     @abstractmethod
     def continue_run(self, run: Run, data: Values, budget: Budget, seed: int) -> Run | None:

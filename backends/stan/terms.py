@@ -15,7 +15,7 @@ from sbcray.model import Source, Statement
 
 _DENSITIES = "_lpdf", "_lupdf", "_lpmf", "_lupmf", "_lcdf", "_lccdf"
 _RESHAPING = "to_vector", "to_row_vector", "to_array_1d", "to_matrix", "col", "row", "segment"
-_COMPUTED = "transformed data", "transformed parameters", "model"
+COMPUTING = "transformed data", "transformed parameters", "model"
 
 
 class _Located(NamedTuple):
@@ -37,7 +37,7 @@ class Terms:
         self._blocks = program.blocks
         self._parameters = set(program.declared("parameters"))
         self._roots = self._parameters | set(program.declared("data"))
-        body = tuple(node for block in _COMPUTED for node in self._blocks.get(block, ()))
+        body = tuple(node for block in COMPUTING for node in self._blocks.get(block, ()))
         located = list(_located(body, frozenset()))
         self._assignments: dict[str, list[_Located]] = defaultdict(list)
         for each in located:
@@ -61,7 +61,7 @@ class Terms:
         blocks = {k: body for k, body in self._blocks.items() if k != "generated quantities"}
         computed = {
             name: stan.rewritten(blocks[name], lambda node: () if id(node) in dropped else [node])
-            for name in _COMPUTED
+            for name in COMPUTING
             if name in blocks
         }
         read = set(names_in(blocks.get("parameters")))

@@ -68,17 +68,8 @@ class _Command(click.Command):
             message = f"sbcray itself failed.\n{traceback.format_exc()}"
         click.echo(f"Error: {message}", err=True)
         if ctx.params.get("as_json"):
-            click.echo(
-                json.dumps(
-                    {
-                        "status": "error",
-                        "diagnoses": [],
-                        "p_value": None,
-                        "findings": [],
-                        "error": message,
-                    }
-                )
-            )
+            empty: dict[str, Any] = {"diagnoses": [], "p_value": None, "findings": []}
+            click.echo(json.dumps({"status": "error"} | empty | {"error": message}))
         sys.exit(EXIT_CODES["error"])
 
 

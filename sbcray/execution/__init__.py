@@ -1,1 +1,1 @@
-"""Turning simulation ids into fits, in this process or on Ray. Nothing else imports Ray."""
+"""Turning simulation ids into fits, in this process, in forks of it, or on Ray."""

@@ -96,9 +96,8 @@ def _shares_nearer(view: View, backend: str, references: Any) -> Array:
 def _points(references: Any, truths: Array, finished: Array) -> tuple[Array, Array | float]:
     if references is None:
         low, high = truths.min(axis=0), truths.max(axis=0)
-        return np.random.default_rng(0).uniform(low, high, truths.shape), np.where(
-            high > low, high - low, 1
-        )
+        scale = np.where(high > low, high - low, 1)
+        return np.random.default_rng(0).uniform(low, high, truths.shape), scale
     points = np.asarray(named_values({"references": references}, "plot")["references"])
     expected = len(finished), truths.shape[1]
     if points.shape != expected:

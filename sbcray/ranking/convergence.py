@@ -27,12 +27,8 @@ def converged(columns: dict[str, Array], wanted_ess: int = WANTED_ESS) -> bool:
     return not ((smaller_ess(columns) < wanted_ess) | (columns["rhat"] > RHAT_LIMIT)).any()
 
 
-def lowest_ess(variables: list[Array]) -> float:
-    """Among the few scalars that move least, in arrays shaped ``(chain, draw, *shape)``."""
-    if not variables:
-        return np.inf
-    flat = [draws.reshape(*draws.shape[:2], -1) for draws in variables]
-    draws = np.concatenate(flat, axis=2).transpose(2, 0, 1)
+def lowest_ess(draws: Array) -> float:
+    """Among the few scalars that move least. `draws` are shaped ``(scalar, chain, draw)``."""
     with np.errstate(all="ignore"):
         moves = np.square(np.diff(draws)).mean(axis=(1, 2)) / draws.var(axis=(1, 2))
     ess = smaller_ess(describe(draws[np.argsort(moves)[:_SLOWEST]]))

@@ -4,6 +4,7 @@ R-hat and ESS are the rank-normalised, split-chain ones of Vehtari, Gelman, Simp
 Bürkner (2021), arXiv 1903.08008, with the conventions of R's posterior package.
 """
 
+from collections.abc import Iterable
 from functools import lru_cache
 
 import numpy as np
@@ -36,6 +37,12 @@ def describe(draws: Array, independent: bool = False) -> dict[str, Array]:
     nan_draws = np.isnan(draws).sum(axis=(1, 2))
     table[:, nan_draws > 0] = np.nan
     return dict(zip(COLUMNS, table, strict=True)) | {"nan_draws": nan_draws}
+
+
+def by_scalar(variables: Iterable[Array]) -> Array:
+    """Draws that are each shaped ``(chain, draw, *shape)``, as `describe` takes them."""
+    flat = [draws.reshape(*draws.shape[:2], draws[0, 0].size) for draws in variables]
+    return np.concatenate(flat, axis=2, dtype=float).transpose(2, 0, 1)
 
 
 def smaller_ess(columns: dict[str, Array]) -> Array:

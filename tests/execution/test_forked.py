@@ -50,6 +50,24 @@ def test_forks_give_the_numbers_of_one_process_each_set_up_by_itself_and_silent(
     assert all(pid == set_up_in != seen["driver"] for pid, set_up_in in seen["pids"])
 
 
+def test_a_screen_sets_up_the_users_backend_in_each_fork(scripts):
+    script = """
+    class Own(sbcray.Backend):
+        fit = exact
+
+        def setup(self):
+            self.pid = os.getpid()
+
+        def log_density(self, data, truth, fit):
+            assert self.pid == os.getpid()
+            return -(truth["mu"] ** 2 + ((data["y"] - truth["mu"]) ** 2).sum()) / 2, None
+
+    fits = sbcray.Study(normal, Own(), seed=1).screen(40, progress=False).fits
+    print(set(fits["status"]), "ray" in sys.modules)
+    """
+    assert scripts.run(START + script).split() == ["{'ok'}", "False"]
+
+
 def test_an_error_in_setting_up_stops_the_run_with_its_traceback(scripts):
     script = """
     class Broken(sbcray.Backend):

@@ -38,7 +38,8 @@ GIVEN = "_given"
 """Ends the name under which a simulator reads a response as it was in the data."""
 
 _UNIFORM = {"simplex": "dirichlet", "corr_matrix": "lkj_corr"}
-_BOUNDED_TYPES = "cholesky_factor_corr", "unit_vector", *_UNIFORM
+_WITHOUT_DRAW = "cholesky_factor_corr", "unit_vector"
+_BOUNDED_TYPES = *_WITHOUT_DRAW, *_UNIFORM
 
 # Each sweep computes all again, and makes the one next draw.
 _SWEPT = """{
@@ -279,7 +280,7 @@ class Simulator:
             indices = tuple(n.indices for n in stan.walk(element) if isinstance(n, stan.Indexed))
             mass = stan.substituted(draw.mass, lambda node: ZERO if node == element else None)
             parts = (*law.arguments, law.truncation or ZERO, value, *sum(indices, ()))
-            return (*mass, stan.Assignment(stan.Name("target"), "+=", stan.Container("()", parts)))
+            return (*mass, added(stan.Container("()", parts)))
 
         def code(term: Term) -> stan.Body:
             return with_draws(term.drawn, inputs) if term.names & {*stage} else ()
@@ -443,9 +444,7 @@ class Simulator:
     def _flat(self, variable: stan.Declaration) -> stan.Body:
         """The draw of a parameter that no statement gives a prior."""
         kind = variable.type
-        if self._reading.variates.parameters_in(kind) or kind.name in {*_BOUNDED_TYPES} - {
-            *_UNIFORM
-        }:
+        if self._reading.variates.parameters_in(kind) or kind.name in _WITHOUT_DRAW:
             raise NotForward(variable, "has a flat prior that sbcray cannot draw from")
         sizes = kind.dimensions + (() if kind.name in _UNIFORM else kind.sizes)
         counters = [

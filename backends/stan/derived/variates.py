@@ -10,13 +10,12 @@ from sbcray.backends.stan.derived.families import FAMILIES
 from sbcray.backends.stan.derived.inverses import DRAWN, Solution, root_of, solutions
 from sbcray.backends.stan.derived.nodes import Draw
 from sbcray.backends.stan.derived.shapes import Shapes
-from sbcray.backends.stan.derived.sums import distribution_of, has_density
+from sbcray.backends.stan.derived.sums import added, distribution_of, has_density
 from sbcray.backends.stan.program import StanProgram
 from sbcray.backends.stan.slicing import assigned_by, names_in
-from sbcray.backends.stan.terms import Terms
+from sbcray.backends.stan.terms import COMPUTING, Terms
 
 _RESHAPING = "transpose", "to_vector", "to_row_vector", "to_array_1d"
-_COMPUTING = "transformed data", "transformed parameters", "model"
 
 
 class Variates:
@@ -34,7 +33,7 @@ class Variates:
             for function in program.blocks.get("functions", ())
             if isinstance(function, stan.Function)
         }
-        body = tuple(node for block in _COMPUTING for node in program.blocks.get(block, ()))
+        body = tuple(node for block in COMPUTING for node in program.blocks.get(block, ()))
         self._formulas = _formulas(body)
         laws = filter(None, map(distribution_of, stan.walk(body)))
         self._stated = {root_of(_unwrapped(law.variate)) for law in laws}
@@ -95,9 +94,7 @@ class Variates:
         name = f"{law.family}_lpmf"
         if name in self.functions and not law.truncation:
             call = stan.Call(name, (law.variate, *law.arguments), conditional=True)
-            return self.enumerated(
-                law.variate, (stan.Assignment(stan.Name("target"), "+=", call),), shapes
-            )
+            return self.enumerated(law.variate, (added(call),), shapes)
         return ()
 
     def enumerated(self, variate: stan.Expression, mass: stan.Body, shapes: Shapes) -> stan.Body:

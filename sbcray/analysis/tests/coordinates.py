@@ -29,10 +29,7 @@ def _statistic(table: RankTable, _: float) -> Statistic:
 def _explain(table: RankTable, column: int, statistic: Statistic) -> Explanation:
     assert statistic.covariates
     other = without_prior(statistic.covariates[column][0])
-    fault = Fault(
-        f"the posterior depends on {other} in the wrong way",
-        "dependence",
-    )
+    fault = Fault(f"the posterior depends on {other} in the wrong way", "dependence")
     return Explanation(fault, f": the rank correlates with it at {statistic.effects[column]:.2f}")
 
 

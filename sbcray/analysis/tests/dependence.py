@@ -51,13 +51,9 @@ def _paired(scores: Array, covariates: Array, fewest: int) -> tuple[Array, Array
     return _test((z * c).sum(axis=0), *squares, n, fewest=fewest)
 
 
-OVER_SHRUNK = Fault(
-    "the posterior is shrunk more than the generator's prior implies",
-    "dependence",
-)
+OVER_SHRUNK = Fault("the posterior is shrunk more than the generator's prior implies", "dependence")
 UNDER_SHRUNK = Fault(
-    "the posterior is shrunk less than the generator's prior implies",
-    "dependence",
+    "the posterior is shrunk less than the generator's prior implies", "dependence"
 )
 
 

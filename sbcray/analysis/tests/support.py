@@ -7,10 +7,7 @@ from sbcray.analysis.table import RankTable
 from sbcray.analysis.tests.record import Statistic, Test
 from sbcray.interfaces import LOG_DENSITY
 
-OUTSIDE_SUPPORT = Fault(
-    "the truth is outside the model's support",
-    "recovery",
-)
+OUTSIDE_SUPPORT = Fault("the truth is outside the model's support", "recovery")
 
 
 def _outside(table: RankTable, _: float) -> Statistic:

@@ -94,14 +94,8 @@ LOCATION = Test(
     bets=(SHIFTS,),
 )
 
-TOO_NARROW = Fault(
-    "the posterior is too narrow",
-    "coverage",
-)
-TOO_WIDE = Fault(
-    "the posterior is too wide",
-    "coverage",
-)
+TOO_NARROW = Fault("the posterior is too narrow", "coverage")
+TOO_WIDE = Fault("the posterior is too wide", "coverage")
 OFF_CENTRE = Fault(
     "the truth is too often far from the posterior's centre", "rank_hist", vague=True
 )
@@ -129,10 +123,7 @@ SCALE = Test(
     ),
 )
 
-BEYOND_THE_DRAWS = Fault(
-    "the truth is too often beyond nearly all the draws",
-    "recovery",
-)
+BEYOND_THE_DRAWS = Fault("the truth is too often beyond nearly all the draws", "recovery")
 _END_MASSES = np.c_[[0.03, 0.1, 0.3]]
 _ENDS = np.isin(np.arange(CELLS), [0, CELLS - 1]) / 2
 
@@ -155,11 +146,7 @@ EXTREMES = Test(
     bets=(FixedBet(0.1, (1 - _END_MASSES) / CELLS + _END_MASSES * _ENDS),),
 )
 
-WRONG_SHAPE = Fault(
-    "the posterior has the wrong shape",
-    "ecdf_diff",
-    vague=True,
-)
+WRONG_SHAPE = Fault("the posterior has the wrong shape", "ecdf_diff", vague=True)
 
 
 def _shape_statistic(table: RankTable, relevant: float) -> Statistic:

@@ -1,7 +1,10 @@
 """Each of Stan's distributions is drawn as Stan's own density has it."""
 
 import re
+import subprocess
+from pathlib import Path
 
+import cmdstanpy
 import numpy as np
 import pytest
 
@@ -105,6 +108,13 @@ def program_for(law):
     priors = "".join(f"{name} ~ {prior};" for name, (_, prior) in used.items())
     return f"""data {{ matrix[3, 3] X; {data} }} parameters {{ {declared} {variate} }}
                model {{ {priors} y ~ {law}; }}"""
+
+
+def test_every_distribution_that_stan_can_draw_is_a_family():
+    stanc = Path(cmdstanpy.cmdstan_path(), "bin", "stanc")
+    signatures = subprocess.check_output([stanc, "--dump-stan-math-signatures"], text=True)
+    drawn = set(re.findall(r"(?m)^(\w+)_rng\(", signatures))
+    assert drawn - FAMILIES.keys() == {"hmm_latent"}  # which no statement can name
 
 
 def test_every_family_has_a_case():
