@@ -38,7 +38,8 @@ _MOST_DRIFT = 2  # of the log density, in its sd under a normal posterior
 
 _MOST_DENSE = 60  # beyond this size, factoring the metric costs more than a trajectory
 _LEAST_SPREAD = 30  # of the variances along principal axes; below it a diagonal does as well
-_RIDGE = 1e-13
+_RIDGE = 1e-7
+_FLATTEST = 1e-6  # of two axes' lengths, so that Stan can factor the metric
 
 
 def warmed_settings(model: Bound, seed: int, **settings: Any) -> dict[str, Any]:
@@ -76,10 +77,11 @@ def inverse_metric(positions: Array, gradients: Array) -> Array:
     if not (1 < len(variances) <= min(_MOST_DENSE, len(x) / 2) and usable.all()):
         return variances
     scales = np.sqrt(variances)
-    values, vectors = np.linalg.eigh(_geometric_mean(x / scales, g * scales))
-    if not 0 < _LEAST_SPREAD * values.min() < values.max():
+    axes, lengths, _ = np.linalg.svd(_root_of_geometric_mean(x / scales, g * scales))
+    lengths = np.maximum(lengths, _FLATTEST * lengths.max())
+    if np.square(lengths.max() / lengths.min()) < _LEAST_SPREAD:
         return variances
-    root = scales[:, None] * vectors * np.sqrt(values)
+    root = scales[:, None] * axes * lengths
     return np.asarray(root @ root.T)
 
 
@@ -89,12 +91,12 @@ def _centred(values: Array) -> Array:
     return np.concatenate(moves - moves.mean(axis=1, keepdims=True))
 
 
-def _geometric_mean(x: Array, g: Array) -> Array:
-    """Of the positions' covariance and the inverse of the gradients'."""
-    of_x, of_g = (each.T @ each for each in (x, g))
-    ridge = np.diag(_RIDGE * np.diag(of_x))  # which is the gradients' too, on this scale
-    values, vectors = np.linalg.eigh(of_g + ridge)
-    root = vectors * np.sqrt(values)
-    inner_values, inner = np.linalg.eigh(root.T @ (of_x + ridge) @ root)
-    half = vectors / np.sqrt(values) @ inner * np.abs(inner_values) ** 0.25
-    return np.asarray(half @ half.T)
+def _root_of_geometric_mean(x: Array, g: Array) -> Array:
+    """Of the positions' covariance and the inverse of the gradients'.
+
+    It forms neither, since rounding gives a thin ridge's a negative eigenvalue.
+    """
+    ridge = np.diag(_RIDGE * np.linalg.norm(x, axis=0))  # the gradients' too, on this scale
+    _, of_g, axes = np.linalg.svd(np.vstack([g, ridge]), full_matrices=False)
+    _, of_both, turn = np.linalg.svd(np.vstack([x, ridge]) @ axes.T * of_g, full_matrices=False)
+    return np.asarray(axes.T / of_g @ turn.T * np.sqrt(of_both))

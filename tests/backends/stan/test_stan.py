@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 import psutil
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import sbcray
 from benchmarks import planted, toys
@@ -350,6 +352,15 @@ def test_the_metric_of_a_normal_posterior_is_its_covariance_from_points_anywhere
     positions = np.random.default_rng(1).uniform(50, 60, (2, 6, 2)) * [1000, 1]
     gradients = -positions @ np.linalg.inv(covariance)
     assert inverse_metric(positions, gradients) == pytest.approx(covariance, rel=0.01)
+
+
+@given(st.integers(0, 999), st.integers(2, 6), st.integers(1, 6), st.floats(0, 12))
+def test_a_metric_can_be_factored_however_flat_its_points_lie(seed, size, rank, digits):
+    rng = np.random.default_rng(seed)
+    scales = 10 ** rng.uniform(-digits, digits, (2, size))
+    points = rng.normal(size=(2, 2, 6, rank)) @ rng.normal(size=(2, 1, rank, size))
+    metric = inverse_metric(*points * scales[:, None, None])
+    assert np.isfinite(np.linalg.cholesky(metric if metric.ndim == 2 else np.diag(metric))).all()
 
 
 def test_chains_in_separate_modes_stop_at_the_middle_budget():
