@@ -15,7 +15,7 @@ from unittest import mock
 
 import numpy as np
 
-from benchmarks import untuned, workloads
+from benchmarks import workloads
 
 COMPILED = Path("runs/bench/compiled")
 
@@ -120,12 +120,6 @@ def _study(generator, backend, model, n, **settings):
 def stan(backend, workload, settings):
     generator, program, n = workloads.named(workload)
     return _study(generator, backend, program, n, **settings)
-
-
-def untuned_model(backend, workload):
-    generator, program, n = workloads.UNTUNED[workload]
-    build = {"PyMC": untuned.pymc_model, "NumPyro": untuned.numpyro_model}.get(backend)
-    return _study(generator, backend, build(workload) if build else program, n)
 
 
 def stopping():

@@ -104,11 +104,33 @@ def cmdstan_section():
             against(f"CmdStan {label}, {workload}", found, n, baseline(workload))
 
 
-def untuned_models():
-    for workload, (_, _, n) in workloads.UNTUNED.items():
-        for backend in ("Stan", "CmdStan", "PyMC", "NumPyro"):
-            found = program("untuned_model", backend, workload)
-            against(f"{backend}, {workload}", found, n, baseline(workload))
+STUDY = """
+import sbcray
+from benchmarks import workloads
+generator, program, _ = workloads.named({!r})
+study = sbcray.Study(generator, sbcray.backends.Stan(program), seed=1)
+"""
+IN_NOTEBOOK = """
+import nbclient, nbformat.v4 as format, sys
+nbclient.execute(format.new_notebook(cells=[format.new_code_cell(sys.argv[1])]))
+"""
+
+
+def interfaces():
+    """One study that may stop early, as a whole process through each interface."""
+    for workload, n in (("zoo item_response", 200), ("many_rows", 50)):
+        with tempfile.TemporaryDirectory() as folder:
+            study, file = STUDY.format(workload), Path(folder, "test_study.py")
+            file.write_text(f"{study}def test(): sbcray.testing.assert_calibrated(study, {n})")
+            run = f"{study}print(study.run({n}, stop_early=True))"
+            commands = {
+                "Python": ["-c", run],
+                "notebook": ["-c", IN_NOTEBOOK, run],
+                "command line": ["-m", "sbcray", "run", file, "-n", n, "--stop-early"],
+                "pytest": ["-m", "pytest", "-p", "no:cacheprovider", file],
+            }
+            for name, command in commands.items():
+                say(f"{workload}, {name}: {timed(functools.partial(python, *command))[1]:.1f} s")
 
 
 def stopping():
@@ -341,7 +363,8 @@ SECTIONS = {
     "cmdstan": cmdstan_section,
     "pymc": lambda: against_simuk("pymc_logistic", "pymc_hierarchical"),
     "others": lambda: against_simuk("bambi_logistic", "numpyro_logistic"),
-    "untuned": untuned_models,
+    "untuned": lambda: stan_section({}, workloads.UNTUNED),
+    "interfaces": interfaces,
 }
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Three models that no default was chosen on, each as a simulator and for every backend."""
+"""Three models that no default was chosen on, each as a simulator and a Stan program."""
 
 from pathlib import Path
 
@@ -11,9 +11,9 @@ GRID = np.linspace(0, 6, POINTS)
 DESIGN = np.random.default_rng(0).normal(size=(ROWS, SLOPES))
 
 
-def covariance(length_scale, amplitude, sigma, exp=np.exp):
+def covariance(length_scale, amplitude, sigma):
     squares = np.square(GRID[:, None] - GRID)
-    return amplitude**2 * exp(-squares / (2 * length_scale**2)) + sigma**2 * np.eye(POINTS)
+    return amplitude**2 * np.exp(-squares / (2 * length_scale**2)) + sigma**2 * np.eye(POINTS)
 
 
 def gaussian_process(rng):
@@ -35,43 +35,3 @@ def many_rows(rng):
 
 
 MODELS = {model.__name__: model for model in (gaussian_process, many_rates, many_rows)}
-
-
-def pymc_model(name):
-    import pymc as pm
-
-    with pm.Model() as model:
-        if name == "gaussian_process":
-            scales = pm.LogNormal("length_scale", 0, 0.5), pm.LogNormal("amplitude", 0, 0.5)
-            matrix = covariance(*scales, pm.LogNormal("sigma", -1, 0.5), pm.math.exp)
-            pm.MvNormal("y", np.zeros(POINTS), matrix, observed=np.zeros(POINTS))
-        elif name == "many_rates":
-            mu, tau = pm.Normal("mu", 0.5, 0.5), pm.LogNormal("tau", -1, 0.3)
-            rate = pm.math.exp(mu + tau * pm.Normal("z", shape=SITES))
-            pm.Poisson("y", rate, observed=np.zeros(SITES, dtype=int))
-        else:
-            mean = pm.Normal("alpha") + DESIGN @ pm.Normal("beta", shape=SLOPES)
-            pm.Normal("y", mean, pm.LogNormal("sigma", 0, 0.5), observed=np.zeros(ROWS))
-    return model
-
-
-def numpyro_model(name):
-    import jax.numpy as jnp
-    import numpyro.distributions as dist
-    from numpyro import sample
-
-    def model(y):
-        if name == "gaussian_process":
-            scales = [sample(k, dist.LogNormal(0, 0.5)) for k in ("length_scale", "amplitude")]
-            matrix = covariance(*scales, sample("sigma", dist.LogNormal(-1, 0.5)), jnp.exp)
-            sample("y", dist.MultivariateNormal(np.zeros(POINTS), matrix), obs=y)
-        elif name == "many_rates":
-            mu, tau = sample("mu", dist.Normal(0.5, 0.5)), sample("tau", dist.LogNormal(-1, 0.3))
-            z = sample("z", dist.Normal(np.zeros(SITES)))
-            sample("y", dist.Poisson(jnp.exp(mu + tau * z)), obs=y)
-        else:
-            alpha = sample("alpha", dist.Normal())
-            mean = alpha + DESIGN @ sample("beta", dist.Normal(np.zeros(SLOPES)))
-            sample("y", dist.Normal(mean, sample("sigma", dist.LogNormal(0, 0.5))), obs=y)
-
-    return model
