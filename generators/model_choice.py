@@ -13,6 +13,9 @@ from sbcray.backends.evidence.choices import (
     ModelPrior,
     about,
     chances_of,
+    each_prepared,
+    levels_of,
+    libraries_of,
     names_of,
     prefixed,
 )
@@ -28,7 +31,6 @@ from sbcray.interfaces import (
     Simulation,
     as_generator,
     as_simulation,
-    prepared,
 )
 from sbcray.usercode.fingerprint import fingerprint
 from sbcray.values import Values, same_values
@@ -51,7 +53,7 @@ class ModelChoice(Generator):
         self.prior = chances_of(prior, names_of(generators, "generators"))
         self.generators = {name: as_generator(each) for name, each in generators.items()}
         every = self.generators.values()
-        self.libraries = tuple(dict.fromkeys(name for each in every for name in each.libraries))
+        self.libraries = libraries_of(self.generators)
         if inner := [k for k, each in self.generators.items() if isinstance(each, Rejection)]:
             raise SBCError(
                 f"Rejection within {quoted(inner)} would change that model's evidence. Put it "
@@ -61,10 +63,7 @@ class ModelChoice(Generator):
             raise SBCError("ModelChoice draws each model from its prior, so it takes no Posterior.")
 
     def prepare(self) -> None:
-        self.generators = dict(self.generators)
-        for name, generator in self.generators.items():
-            with about(name):
-                self.generators[name] = prepared(generator)
+        self.generators = each_prepared(self.generators)
         every = self.generators.values()
         self.by_id = any(each.by_id for each in every)
         self.from_mcmc = any(each.from_mcmc for each in every)
@@ -92,10 +91,7 @@ class ModelChoice(Generator):
         return {"models": models, "model_prior": self.prior, "remarks": [*dict.fromkeys(remarks)]}
 
     def levels(self) -> dict[str, str]:
-        levels: dict[str, str] = {}
-        for name, generator in self.generators.items():
-            levels |= prefixed(name, generator.levels())
-        return levels
+        return levels_of(self.generators)
 
     def adapted(self, backend: Backend) -> Backend:
         """With its models in this order, which the index counts."""

@@ -15,12 +15,15 @@ from sbcray.backends.evidence.choices import (
     ModelPrior,
     about,
     chances_of,
+    each_prepared,
+    levels_of,
+    libraries_of,
     names_of,
     prefixed,
 )
 from sbcray.backends.evidence.estimator import Estimator, Evidence
 from sbcray.errors import SBCError
-from sbcray.interfaces import Backend, BackendLike, Fit, as_backend, prepared
+from sbcray.interfaces import Backend, BackendLike, Fit, as_backend
 from sbcray.ranking.ranks import evenly_spaced
 from sbcray.ranking.weights import accepted
 from sbcray.usercode.fingerprint import fingerprint
@@ -42,7 +45,7 @@ class BayesFactor(Backend):
         self.prior = chances_of(prior, names_of(backends, "backends"))
         self.backends = {name: as_backend(backend) for name, backend in backends.items()}
         every = self.backends.values()
-        self.libraries = tuple(dict.fromkeys(name for each in every for name in each.libraries))
+        self.libraries = libraries_of(self.backends)
         self.cpus, self.gpus = max(each.cpus for each in every), max(each.gpus for each in every)
 
     @property
@@ -50,10 +53,7 @@ class BayesFactor(Backend):
         return "bayes_factor"
 
     def prepare(self) -> None:
-        self.backends = dict(self.backends)
-        for name, backend in self.backends.items():
-            with about(name):
-                self.backends[name] = prepared(backend)
+        self.backends = each_prepared(self.backends)
 
     def fingerprint(self) -> str:
         each = [(name, b.fingerprint(), self.prior[name]) for name, b in self.backends.items()]
@@ -64,10 +64,7 @@ class BayesFactor(Backend):
         return {"models": models, "model_prior": self.prior}
 
     def levels(self) -> dict[str, str]:
-        levels: dict[str, str] = {}
-        for name, backend in self.backends.items():
-            levels |= prefixed(name, backend.levels())
-        return levels
+        return levels_of(self.backends)
 
     @contextmanager
     def head_start(self) -> Iterator[None]:

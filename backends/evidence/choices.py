@@ -7,12 +7,14 @@ from typing import TypeVar
 import numpy as np
 
 from sbcray.errors import SBCError, quoted, within
+from sbcray.interfaces import Plugin, prepared
 from sbcray.values import Array, named_values
 
 MODEL = "model"
 
 ModelPrior = Mapping[str, float] | Sequence[float] | Array | None
 T = TypeVar("T")
+P = TypeVar("P", bound=Plugin)
 
 
 def names_of(models: object, kind: str) -> list[str]:
@@ -44,6 +46,25 @@ def chances_of(prior: ModelPrior, names: list[str]) -> dict[str, float]:
 
 def prefixed(model: str, values: Mapping[str, T]) -> dict[str, T]:
     return {f"{model}.{name}": value for name, value in values.items()}
+
+
+def libraries_of(models: Mapping[str, Plugin]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for each in models.values() for name in each.libraries))
+
+
+def levels_of(models: Mapping[str, Plugin]) -> dict[str, str]:
+    levels: dict[str, str] = {}
+    for name, each in models.items():
+        levels |= prefixed(name, each.levels())
+    return levels
+
+
+def each_prepared(models: Mapping[str, P]) -> dict[str, P]:
+    ready = {}
+    for name, each in models.items():
+        with about(name):
+            ready[name] = prepared(each)
+    return ready
 
 
 @contextmanager

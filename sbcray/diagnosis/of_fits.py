@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -33,6 +34,10 @@ class Case:
     health: Health
     findings: Sequence[Finding]
     cleared: bool
+
+    @cached_property
+    def chains_apart(self) -> Pattern | None:
+        return sampler.chains_apart(self.stats)
 
     def members(self, finding: Finding) -> Members | None:
         return self.table.joint.members.get(finding.variable) if self.table.joint else None
@@ -67,7 +72,7 @@ def _is_covered(label: str, named: set[str]) -> bool:
 
 def _recognised(case: Case) -> Iterator[Diagnosis]:
     # The estimates of chains that disagree would show patterns that mean nothing.
-    has_estimates = case.findings and not sampler.chains_apart(case.stats)
+    has_estimates = case.findings and not case.chains_apart
     recognised = list(patterns(case.table, case.findings)) if has_estimates else []
     yield from map(_of_pattern, recognised)
     if not recognised and (diagnosis := _of_sampler(case) or _of_some_fits(case)):
@@ -79,7 +84,7 @@ def _of_sampler(case: Case) -> Diagnosis | None:
     doubts = case.health.sampler_doubts(found=bool(case.findings))
     if not doubts or case.health.with_nan:
         return None
-    pattern = sampler.chains_apart(case.stats)
+    pattern = case.chains_apart
     diverges = case.health.divergent > MOST_LOST * case.health.fits
     if diverges and not pattern and (region := sampler.divergent_region(case.stats)):
         message = f"The sampler diverges {region}, and may miss the posterior there."
