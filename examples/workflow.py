@@ -35,11 +35,11 @@ def log_lik(alpha, beta, X, y):
 
 
 # 1. The mixture alone. One simulation is enough to see that something is badly wrong.
-mixed_once = study(simulate.mixture, "mixture_mixed_once").run(1)
+# Two chains would share a mode half of the time, so take four.
+mixed_once = study(simulate.mixture, "mixture_mixed_once", chains=4).run(1)
 show("1-mixed-once", mixed_once, plot.pairs(mixed_once, 0, "mu"))
 
 # 2. Mix each observation. The same seed gives the same simulations, and now the labels swap.
-# Two chains would share a mode half of the time, so take four.
 unordered = study(simulate.mixture, "mixture_unordered", chains=4).run(10)
 highest_rhat = unordered.fits["max_rhat"].idxmax()
 show("2-unordered", unordered, plot.pairs(unordered, highest_rhat))

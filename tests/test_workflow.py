@@ -45,7 +45,7 @@ def test_unordered_labels_swap_between_chains(steps):
 def test_ordered_rates_diverge_where_they_are_close_and_the_rest_pass(steps):
     truths = steps.ordered.stats.pivot(index="sim", columns="variable", values="truth")
     gaps, diverged = truths["mu[1]"] - truths["mu[0]"], steps.ordered.fits["divergences"] > 0
-    # The published 31% is for 4,000 draws a fit, which have more chances to diverge than 800.
+    # The published 31% is for 4,000 draws a fit, which have more chances to diverge than these.
     assert 0.31 / 4 < diverged.mean() < 0.31
     assert gaps[diverged].median() < gaps[~diverged].median() / 2
     assert_right(steps.calm)
@@ -71,8 +71,13 @@ def test_the_fixed_regression_passes_and_follows_the_diagonal(steps):
 
 def test_the_full_model_diverges_where_counts_are_not_overdispersed(steps):
     diverged = steps.full.fits.query("divergences > 0")["sim"]
-    assert near(len(diverged) / 200, 0.255, 200)
+    assert len(diverged) >= 10
     assert np.mean([overdispersed(steps.full.fit(sim).data["y"]) for sim in diverged]) < 0.15
+
+
+def test_at_stans_own_settings_as_many_fits_diverge_as_was_published(steps):
+    fits = steps.study(steps.simulate.full, "full", chains=4).run(100).fits
+    assert near((fits["divergences"] > 0).mean(), 0.255, 100)
 
 
 def test_realistic_data_end_the_divergences(steps):

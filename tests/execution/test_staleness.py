@@ -395,9 +395,9 @@ def test_a_generator_that_loops_over_a_set_has_that_named(scripts):
 
         os.environ["PYTHONHASHSEED"] = "3"  # the workers'
         study = sbcray.Study(generator, fit, seed=1, store="store")
-        for workers in (0, 1):
+        for workers, address in ((0, None), (1, "local")):
             try:
-                study.run(2 + workers, workers=workers)
+                study.run(2 + workers, workers=workers, address=address)
             except sbcray.SBCError as error:
                 print(error)
     """

@@ -130,7 +130,7 @@ def test_a_model_checks_itself_on_ray_with_one_compile_and_is_left_as_it_was():
     assert list(results.fit(0).data) == ["centres", "y", "counts"]
     assert prepared(PriorPredictive(model)).fingerprint() == expected
     assert pickle.dumps([d.get_value() for d in model.data_vars]) == before[1]
-    assert results.fit(0).to_arviz()["posterior"]["z"].sel(z_dim_0="ann").shape == (2, 400)
+    assert results.fit(0).to_arviz()["posterior"]["z"].sel(z_dim_0="ann").shape == (2, 300)
 
 
 def test_data_of_many_sizes_need_one_compile_and_leave_no_trace(worker):

@@ -94,9 +94,11 @@ def test_chains_with_tuples_are_continued(header):
     backend = prepared(with_header(header))
     backend.setup()
     rng = np.random.default_rng(0)
-    backend.fit(DATA, rng)
+    first = backend.fit(DATA, rng).draws["t.2"]
     longer = next(backend.refits(DATA, rng))
-    assert longer.draws["t.2"].shape == (2, 1200, 2, 3)
+    start, rest = np.split(longer.draws["t.2"], [first.shape[1]], axis=1)
+    assert np.array_equal(start, first)
+    assert rest.size
     assert abs(longer.draws["Z.imag"] + MEANS).max() < 6
 
 

@@ -41,7 +41,7 @@ SCENARIO = """
 
     def nodes_used():
         fits = sbcray.load("stan").fits if os.path.exists("stan/manifest.json") else {}
-        return set(fits["node"]) if "node" in fits else set()
+        return set(fits["node"].dropna()) if "node" in fits else set()  # a refit has none
 
     def upset(cluster, nodes):
         while len(nodes_used()) < 2:
