@@ -87,16 +87,21 @@ def normal_scores(draws: Array) -> Array:
     """Each scalar's draws replaced by the normal quantiles of their ranks, averaged over ties."""
     flat = draws.reshape(len(draws), -1)
     count, total = flat.shape
-    order = (np.argsort(flat, axis=1) + total * np.arange(count)[:, None]).ravel()
-    ordered = flat.ravel()[order]
-    starts_run = np.empty(flat.size, dtype=bool)
-    np.not_equal(ordered[1:], ordered[:-1], out=starts_run[1:])
-    starts_run[::total] = True
-    first = np.flatnonzero(starts_run)
-    lengths = np.diff(first, append=flat.size)
-    doubled_ranks = 2 * (first % total) + lengths - 1
+    order = np.argsort(flat, axis=1)
+    order += total * np.arange(count)[:, None]
+    ordered = flat.take(order)
+    by_doubled_rank = _score_table(total)
     scores = np.empty(flat.size)
-    scores[order] = np.repeat(_score_table(total)[doubled_ranks], lengths)
+    scores[order] = by_doubled_rank[::2]
+
+    # Ties are few as a rule, so only their runs are scored again.
+    is_tied = np.zeros((count, total + 1), dtype=bool)
+    is_tied[:, 1:-1] = ordered[:, 1:] == ordered[:, :-1]
+    to_previous, to_next = is_tied[:, :-1], is_tied[:, 1:]
+    first = np.flatnonzero(to_next & ~to_previous) % total
+    last = np.flatnonzero(to_previous & ~to_next) % total
+    averaged = by_doubled_rank[first + last]
+    scores[order[to_previous | to_next]] = np.repeat(averaged, last - first + 1)
     return scores.reshape(draws.shape)
 
 

@@ -90,8 +90,9 @@ def kept_and_truth(part: ScalarDraws, columns: Columns) -> Array:
     total = part.draws.shape[1] * part.draws.shape[2]
     count = min(ranks.MAX_RANK, total)
     if not part.independent:
-        arrays = _arrays(part.scalars).values()
-        sizes = [smaller_ess(columns), *(_ess_of_sums(part, columns, rows) for rows in arrays)]
+        sizes = [smaller_ess(columns)]
+        if sums := [_sums(part, columns, rows) for rows in _arrays(part.scalars).values()]:
+            sizes.append(smaller_ess(describe(np.concatenate(sums))))
         fewest = np.fmin.reduce(np.concatenate(sizes), initial=np.inf)
         count = int(np.clip(fewest / _DRAWS_PER_RANK, 1, count))
     [positions] = ranks.evenly_spaced(np.array([count]), total)
@@ -100,13 +101,13 @@ def kept_and_truth(part: ScalarDraws, columns: Columns) -> Array:
     return rounding.comparable(np.column_stack([kept, part.truth]), part.epsilon)
 
 
-def _ess_of_sums(part: ScalarDraws, columns: Columns, rows: slice) -> Array:
+def _sums(part: ScalarDraws, columns: Columns, rows: slice) -> Array:
     """An array's mean or spread may mix far more slowly than any of its elements."""
     mean, sd = (columns[name][rows, None, None] for name in ("mean", "sd"))
     with np.errstate(all="ignore"):
         z = (part.draws[rows] - mean) / sd
     z[~np.isfinite(z)] = 0
-    return smaller_ess(describe(np.stack([z.sum(axis=0), np.square(z).sum(axis=0)])))
+    return np.stack([z.sum(axis=0), np.square(z).sum(axis=0)])
 
 
 def _standardised(pooled: Array) -> tuple[Array, Array]:

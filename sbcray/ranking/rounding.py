@@ -4,6 +4,7 @@ A truth and its draws often come by different arithmetic, and in different preci
 that would put a truth which equals its draws always above them, or always in their middle.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -25,8 +26,9 @@ def _epsilon(array: Array) -> float:
         return DOUBLE
     if array.itemsize < 8:
         return float(np.finfo(array.dtype).eps)
-    # A float32 that was widened ends in 29 zero bits. One look rules that out for real doubles.
-    if array.flat[0].view(np.uint64) % 2**29:
+    # A float32 that was widened has only 24 bits. One look rules that out for real doubles.
+    fraction, _ = math.frexp(array.item(0))
+    if fraction * 2**24 % 1 > 0:
         return DOUBLE
     with np.errstate(all="ignore"):
         widened = (array == array.astype(np.float32)).all()
