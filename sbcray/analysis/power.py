@@ -32,10 +32,14 @@ def detectable(table: RankTable, alpha: float) -> tuple[float, float]:
     return _detectable(int(fits[usual].min()), tuple(fifths.tolist()), alpha)
 
 
+@lru_cache(maxsize=128)
+def _cells(max_rank: int) -> Array:
+    return cells_given_score((_EDGES[1:] + _EDGES[:-1]) / 2, max_rank)
+
+
 @lru_cache(maxsize=64)
 def _detectable(n: int, max_ranks: tuple[int, ...], alpha: float) -> tuple[float, float]:
-    middles = (_EDGES[1:] + _EDGES[:-1]) / 2
-    cells = np.mean([cells_given_score(middles, max_rank) for max_rank in max_ranks], axis=0)
+    cells = np.mean([_cells(max_rank) for max_rank in max_ranks], axis=0)
 
     def smallest(sizes: Array, test: Test, shift: Array | float, spread: Array | float) -> float:
         scores = SCORES[test.name]
