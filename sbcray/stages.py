@@ -63,10 +63,11 @@ class Stages:
     writer: Writer
 
     def check(self, n: int, settings: Settings, options: Options) -> View:
-        screens = {}
         # Truths from a sampler that failed would have the screen blame an innocent line.
-        has_sound_truths = not self.generator.describe().get("doubts")
-        for name, backend in self.backends.items() if has_sound_truths else ():
+        if self.generator.describe().get("doubts"):
+            return self.fit(n, settings, options, screens={}, gives_up=True)
+        screens = {}
+        for name, backend in self.backends.items():
             try:
                 screens[name] = self.screen_of(name)
             except NoDensity as error:
@@ -81,12 +82,21 @@ class Stages:
         if view.verdict.status == "fail" or PRIOR_ALONE in view.verdict.doubts:
             return view
         is_small = view.fits["seconds"].mean() < _SMALL_SCREEN_SECONDS
-        return self.fit(n, settings, inline if is_small else options, view.screens)
+        return self.fit(n, settings, inline if is_small else options, view.screens, gives_up=True)
 
     def fit(
-        self, n: int, settings: Settings, options: Options, screens: dict[str, Screening]
+        self,
+        n: int,
+        settings: Settings,
+        options: Options,
+        screens: dict[str, Screening],
+        gives_up: bool = False,
     ) -> View:
-        """`screens` are those that came first and did not decide."""
+        """
+        Args:
+            screens: Those that came first and did not decide.
+            gives_up: Only the sampler is in question, so enough unreliable fits are the answer.
+        """
         ranked, manifest = self.ranked, self.writer.manifest
         sets = staleness.fit_sets(self.generator, self.backends, ranked, manifest)
         staleness.announce_changes(manifest, sets, self.backends)
@@ -99,7 +109,7 @@ class Stages:
                 *kept,
                 self.first,
                 predictors=predictors,
-                gives_up=bool(screens),
+                gives_up=gives_up,
             )
             for name, (key, _) in sets.items()
         ]

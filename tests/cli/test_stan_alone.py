@@ -57,6 +57,14 @@ def test_an_improper_prior_leads_to_posterior_sbc_and_the_summary_says_why(sbc):
     assert "This is posterior SBC" in said
 
 
+def test_check_gives_up_where_the_sampler_mixes_neither_on_the_data_nor_on_replicates(sbc):
+    program = """data { int J; vector[J] y; } parameters { real a, b; }
+        model { a ~ normal(0, 1000); y ~ normal(b - sin(a), 0.01); }"""
+    verdict = json.loads(sbc(program, f"{CHECK} --max-treedepth 2 --json").stdout)
+    # Three of three have a chance of 0.000125 at 5%, and two of two have 0.0025.
+    assert (verdict["fits"], verdict["diagnoses"][0]["part"]) == (3, "sampler")
+
+
 def test_a_kept_simulator_finds_a_later_edit(sbc, tmp_path):
     right = NON_CENTRED.replace("PRIORS", PRIORS)
     (tmp_path / "kept.stan").write_text(sbc(right, "simulator m.stan").stdout)
