@@ -177,7 +177,7 @@ def exact(n, store, draws=200):
 
 
 def sleeping(n, workers, slow_share):
-    """Fits that sleep 100 ms, a share of them 100 times as long. Gives the share of time busy."""
+    """Fits on Ray that sleep 100 ms, a share of them 100 times as long. Gives the share busy."""
     import sbcray
     from benchmarks import toys
 
@@ -187,7 +187,8 @@ def sleeping(n, workers, slow_share):
         times = {"started": started, "ended": time.time(), "pid": os.getpid()}
         return sbcray.Fit.of_independent(toys.exact(data, rng), diagnostics=times)
 
-    fits = sbcray.Study(toys.normal, backend, seed=1).run(n, workers=workers, progress=False).fits
+    study = sbcray.Study(toys.normal, backend, seed=1)
+    fits = study.run(n, workers=workers, address="local", progress=False).fits
     # From when the last worker began until no work was left waiting.
     start, end = fits.groupby("pid")["started"].min().max(), fits["started"].max()
     busy = (fits["ended"].clip(start, end) - fits["started"].clip(start, end)).sum()
