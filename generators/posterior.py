@@ -102,7 +102,16 @@ class Posterior(Generator):
         return None
 
     def reserve(self, n: int, seed: int, remembered: Cached) -> None:
-        self._truths.reserve(n, seed, remembered)
+        self._truths.reserve(n, seed, remembered, self._has_replicate)
+
+    def _has_replicate(self, draw: Values) -> bool:
+        """A chain that stuck at its start may overflow. That is the sampler's fault."""
+        assert self._derived
+        try:
+            self._derived.simulate(np.random.default_rng(0), draw)
+        except SBCError:
+            return False
+        return True
 
     def setup(self) -> None:
         model = self.backend.as_model()

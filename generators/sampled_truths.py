@@ -2,15 +2,16 @@
 
 import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 
 import numpy as np
 
 from sbcray.backends.budgets import FOR_TRUTHS
 from sbcray.backends.mcmc import MCMC, library_seed
-from sbcray.errors import SBCError, headline
+from sbcray.errors import SBCError, headline, near
 from sbcray.execution.refitting import final_fit, fits_of
 from sbcray.execution.task import set_up
 from sbcray.interfaces import Backend, Cached, Fit
@@ -48,7 +49,10 @@ class SampledTruths:
         sampler.target_accept = sampler.target_accept or _TARGET_ACCEPT
         return cls(sampler, data, "the prior")
 
-    def reserve(self, n: int, seed: int, remembered: Cached) -> None:
+    def reserve(
+        self, n: int, seed: int, remembered: Cached, usable: Callable[[Values], bool] | None = None
+    ) -> None:
+        """Of a fit that has a problem, only the `usable` draws are taken."""
         self._truths, number = [], 0
         while len(self._truths) < n:
             key = fingerprint(self._backend.fingerprint(), self._data, seed, number)
@@ -56,9 +60,11 @@ class SampledTruths:
             draws = dict(remembered(key, partial(self._thinned, rng)))
             problem = str(draws.pop(_PROBLEM, ""))
             self.problem = self.problem or problem
-            available = len(next(iter(draws.values())))
-            for index in range(min(available, n - len(self._truths))):
-                self._truths.append({name: plain(values[index]) for name, values in draws.items()})
+            candidates = filter(usable, _rows(draws)) if problem else _rows(draws)
+            taken = list(islice(candidates, n - len(self._truths)))
+            if not taken:
+                raise self._distrust(problem)
+            self._truths += taken
             number += 1
         self._compiled = None  # it would not reach the workers
 
@@ -68,10 +74,7 @@ class SampledTruths:
     def _thinned(self, rng: np.random.Generator) -> Values:
         fit, (effective, problem), _, _ = final_fit(self._fits(rng), self._examined)
         if problem and not self._on_trial:
-            raise SBCError(
-                f"The fit of {self._what} cannot be trusted to give the truths: {problem}. Check "
-                "that every prior is proper, and that hierarchies are non-centred."
-            )
+            raise self._distrust(problem)
         effective = _SUSPECT_PER_FIT if problem else effective
         chains, length = _leading_shape(fit)
         total = chains * length
@@ -80,6 +83,12 @@ class SampledTruths:
         at = np.divmod(kept, length)
         draws = {name: values[at] for name, values in self._kept(fit).items()}
         return draws | ({_PROBLEM: np.array(problem)} if problem else {})
+
+    def _distrust(self, problem: str) -> SBCError:
+        return SBCError(
+            f"The fit of {self._what} cannot be trusted to give the truths: {problem}. Check "
+            "that every prior is proper, and that hierarchies are non-centred."
+        )
 
     def _kept(self, fit: Fit) -> Values:
         names = self._backend.sampled_names() if self._on_trial else fit.draws
@@ -100,7 +109,7 @@ class SampledTruths:
         declaration = model.declarations().get(label.partition("[")[0]) if model else None
         if not (declaration and declaration.source.file):
             return ""
-        return f" ({declaration.source.file}, line {declaration.source.line})"
+        return f" ({near(declaration.source.file)}, line {declaration.source.line})"
 
     def _fits(self, rng: np.random.Generator) -> Iterator[Fit]:
         if self._compiled is None:
@@ -115,6 +124,11 @@ class SampledTruths:
                 yield from fits_of(backend, self._data, rng)
         except Exception as error:
             raise SBCError(f"Fitting {self._what} raised {headline(error)}") from error
+
+
+def _rows(draws: Values) -> Iterator[Values]:
+    for row in zip(*draws.values(), strict=True):
+        yield dict(zip(draws, map(plain, row), strict=True))
 
 
 def _leading_shape(fit: Fit) -> tuple[int, int]:

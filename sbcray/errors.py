@@ -6,6 +6,7 @@ import traceback
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from numbers import Integral
+from pathlib import Path
 
 logger = logging.getLogger("sbcray")
 
@@ -65,3 +66,9 @@ def within(where: str) -> Iterator[None]:
         message = str(error)
         error.args = (f"{where}: {message[:1].lower()}{message[1:]}",)
         raise
+
+
+def near(file: str) -> str:
+    """A file's path from the working folder, if it is inside that."""
+    path, folder = Path(file), Path.cwd()
+    return str(path.relative_to(folder)) if path.is_relative_to(folder) else file

@@ -13,7 +13,10 @@ from sbcray.backends.stan.syntax import (
     rewritten,
     walk,
 )
+from sbcray.errors import near
 from sbcray.values import Values
+
+_SEEDS = range(1, 21)  # where starts are only scarce, some seeds find one
 
 
 def with_culprit(message: str, program: StanProgram, data: Values, inits: Values | None) -> str:
@@ -26,9 +29,9 @@ def with_culprit(message: str, program: StanProgram, data: Values, inits: Values
         return message
     file, line = culprit.place
     return (
-        f"No start has a finite density, because of `{statement_text(culprit)}` "
-        f"({file}, line {line}). Check its arguments and the parameters' bounds, or give inits."
-        f"\n{message}"
+        f"A chain found no start with a finite density, because of `{statement_text(culprit)}` "
+        f"({near(file)}, line {line}). Check its arguments and the parameters' bounds, or give "
+        f"inits.\n{message}"
     )
 
 
@@ -43,7 +46,8 @@ def _first_failing(program: StanProgram, data: Values, inits: Values | None) -> 
         blocks = program.blocks | {"model": kept, "generated quantities": ()}
         model = Engine(StanProgram.of(blocks)).bound(data, seed=1)
         try:
-            model.outputs(1, None if inits is None else model.position(inits))
+            for seed in _SEEDS:
+                model.outputs(seed, None if inits is None else model.position(inits))
         except RuntimeError:
             return True
         return False

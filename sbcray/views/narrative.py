@@ -1,15 +1,13 @@
 """What there is to say about some results, as sentences. Text, notebook and report all show it."""
 
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import PurePath
 
 import numpy as np
 import pandas as pd
 
 from sbcray.analysis.findings import Diagnosis
-from sbcray.errors import counted, error_kind, listed
+from sbcray.errors import counted, error_kind, listed, near
 from sbcray.interfaces import LOG_DENSITY
 from sbcray.ranking.chains import NOTICES
 from sbcray.ranking.convergence import LOWEST_ESS, RHAT_LIMIT
@@ -109,7 +107,7 @@ def _diagnosed(diagnosis: Diagnosis, view: View) -> Point:
     )
     if diagnosis.line:
         place = (
-            f"{_near(diagnosis.file)}:{diagnosis.line}"
+            f"{near(diagnosis.file)}:{diagnosis.line}"
             if diagnosis.file
             else f"line {diagnosis.line}"
         )
@@ -125,12 +123,6 @@ def _diagnosed(diagnosis: Diagnosis, view: View) -> Point:
     return Point(subject, diagnosis.code, notes)
 
 
-def _near(file: str) -> str:
-    """A file's path from the working folder, if it is inside that."""
-    path, folder = PurePath(file), os.getcwd()
-    return str(path.relative_to(folder)) if path.is_relative_to(folder) else file
-
-
 def _about_screens(view: View) -> Iterator[str]:
     status, screens = view.verdict.status, [view.screens[b] for b in view.sets if b in view.screens]
     if view.screened and status == "pass":
@@ -143,10 +135,15 @@ def _about_screens(view: View) -> Iterator[str]:
     ):
         simulations = counted(screens[0].simulations, "simulation")
         yield f"First, a screen of {simulations} found nothing wrong with the model."
-    elif status == "fail" and not screens and (view.stats["name"] == LOG_DENSITY).any():
+    elif status == "fail" and not screens and _could_be_screened(view):
         yield "study.screen() will tell whether the model is at fault, and name the line."
     for caveat in dict.fromkeys(screen.caveat for screen in screens if screen.caveat):
         yield f"The prior was not screened by itself where {caveat}."
+
+
+def _could_be_screened(view: View) -> bool:
+    has_density = (view.stats["name"] == LOG_DENSITY).any()
+    return bool(has_density) and not view.said_by_generator("doubts")
 
 
 def _suspect_samplers(view: View) -> set[str]:

@@ -4,12 +4,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import lru_cache
 from itertools import count
-from pathlib import Path
 from typing import TypeVar
 
 from sbcray.backends.stan import syntax as stan
 from sbcray.backends.stan.printer import expression_text, statement_text
-from sbcray.errors import SBCError
+from sbcray.errors import SBCError, near
 
 T = TypeVar("T")
 
@@ -41,10 +40,8 @@ class NoPriorPredictive(SBCError):
 def about(statement: stan.Statement, reason: str) -> str:
     """A sentence that starts with the statement's place and text."""
     file, line = statement.place or ("the program", 1)
-    path, folder = Path(file), Path.cwd()
-    file = str(path.relative_to(folder)) if path.is_relative_to(folder) else file
     text = statement_text(statement).partition("\n")[0].removesuffix(" {").removesuffix(";")
-    return f"At {file}, line {line}, `{text}` {reason}."
+    return f"At {near(file)}, line {line}, `{text}` {reason}."
 
 
 def statements(template: str, **parts: stan.Expression | stan.Body | str) -> stan.Body:

@@ -232,6 +232,18 @@ def test_posterior_sbc_fits_the_data_and_a_replicate_with_the_datas_constants():
         assert fit.draws["mu"].std() == pytest.approx(1 / 4, rel=0.2)
 
 
+def test_a_chain_that_sticks_where_replicates_overflow_is_blamed_on_the_sampler():
+    text = """data { int k; } parameters { real b; } model {
+        target += log_sum_exp(normal_lpdf(b | -1, 0.01), normal_lpdf(b | 1, 0.01));
+        k ~ neg_binomial_2_log(40 * b, 1); }"""
+    backend = Stan(text, chains=20, warmup=100, draws=50)  # so that some start near each mode
+    study = Study(Posterior(backend, {"k": 0}), backend, seed=1)
+    assert all(each.truth["b"] < 0 for each in study.simulations(30))
+    verdict = study.check(workers=0, progress=False).verdict
+    assert set(verdict.diagnoses["part"]) == {"sampler"}
+    assert any("fails on your own data" in doubt for doubt in verdict.doubts)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "case", ["a moving average", "a residual", "brms", "a mixture in a loop", "a hurdle"]

@@ -107,6 +107,16 @@ def test_no_finite_start_names_the_statement(statement):
     assert f"because of `{statement}` (the program, line 3)" in str(stopped.value)
 
 
+def test_starts_that_are_only_scarce_name_the_statement_too():
+    """Of a chain's 100 tries in (-2, 2), none passes 1.97 with a chance of 0.47."""
+    program = """parameters { real mu; }
+        model { mu ~ uniform(1.97, 3); }"""
+    results = run(toys.normal, Stan(program, chains=1, warmup=5, draws=5), 20)
+    errors = results.fits["error"].dropna()
+    assert 0 < len(errors) < 20
+    assert errors.str.contains("(the program, line 2)", regex=False).all()
+
+
 @pytest.mark.parametrize(
     ("term", "truth", "expected"),
     [
