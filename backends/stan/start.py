@@ -46,8 +46,9 @@ def _first_failing(program: StanProgram, data: Values, inits: Values | None) -> 
         blocks = program.blocks | {"model": kept, "generated quantities": ()}
         model = Engine(StanProgram.of(blocks)).bound(data, seed=1)
         try:
+            position = None if inits is None else model.position(inits)
             for seed in _SEEDS:
-                model.outputs(seed, None if inits is None else model.position(inits))
+                model.outputs(seed, position)
         except RuntimeError:
             return True
         return False
