@@ -153,7 +153,7 @@ def self_checking(name, n, settings):
 def exact(n, store, draws=200):
     """Three quantities with exact posteriors. Gives the driver's peak memory and its CPU time."""
     import sbcray
-    from sbcray.views.view import View
+    from sbcray.results.view import View
 
     def generator(rng):
         mu = rng.normal(size=3)

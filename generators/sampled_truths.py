@@ -12,9 +12,9 @@ import numpy as np
 from sbcray.backends.budgets import FOR_TRUTHS
 from sbcray.backends.mcmc import MCMC, library_seed
 from sbcray.errors import SBCError, headline, near
-from sbcray.execution.refitting import final_fit, fits_of
-from sbcray.execution.task import set_up
 from sbcray.interfaces import Backend, Cached, Fit
+from sbcray.jobs.job import set_up
+from sbcray.jobs.refitting import final_fit, fits_of
 from sbcray.ranking import convergence, ranks
 from sbcray.ranking.diagnostics import by_scalar, describe, smaller_ess
 from sbcray.ranking.scalars import scalars_of

@@ -13,13 +13,13 @@ if TYPE_CHECKING:
     from sbcray import plot, testing
     from sbcray.analysis.verdict import Verdict
     from sbcray.errors import SBCError
-    from sbcray.execution.blocks import batched
-    from sbcray.finished import from_draws
     from sbcray.interfaces import Backend, Fit, Generator, Plugin, Simulation
+    from sbcray.jobs.blocks import batched
     from sbcray.ranking.derived import vectorized
-    from sbcray.results import Results, combine, load
-    from sbcray.study import Study
-    from sbcray.views.stored_fit import StoredFit
+    from sbcray.results.finished import from_draws
+    from sbcray.results.results import Results, combine, load
+    from sbcray.results.stored_fit import StoredFit
+    from sbcray.study.study import Study
 
 __version__ = "0.1.0"
 __all__ = [
@@ -47,13 +47,13 @@ __all__ = [
 _HOMES = {
     "analysis.verdict": ["Verdict"],
     "ranking.derived": ["vectorized"],
-    "execution.blocks": ["batched"],
-    "finished": ["from_draws"],
+    "jobs.blocks": ["batched"],
+    "results.finished": ["from_draws"],
     "errors": ["SBCError"],
     "interfaces": ["Backend", "Fit", "Generator", "Plugin", "Simulation"],
-    "results": ["Results", "combine", "load"],
-    "study": ["Study"],
-    "views.stored_fit": ["StoredFit"],
+    "results.results": ["Results", "combine", "load"],
+    "study.study": ["Study"],
+    "results.stored_fit": ["StoredFit"],
 }
 
 

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from sbcray.analysis.verdict import ALPHA
-from sbcray.execution.task import simulate
 from sbcray.interfaces import (
     BackendLike,
     Fit,
@@ -18,11 +17,12 @@ from sbcray.interfaces import (
     as_generator,
     prepared,
 )
+from sbcray.jobs.job import simulate
 from sbcray.ranking.fitted import FittedSimulation
-from sbcray.results import Results
+from sbcray.results.results import Results
 from sbcray.store.batch import check_diagnostics
 from sbcray.streams import Purpose, global_state_kept, seeded_stream
-from sbcray.study import Study
+from sbcray.study.study import Study
 from sbcray.usercode.shipping import pack, unpack
 from sbcray.values import copied, same_values
 

@@ -17,11 +17,12 @@ LAYERS = [
     "screen prediction",
     "analysis",
     "diagnosis",
-    "execution views",
+    "jobs",
+    "execution results",
     "plot",
     "report",
-    "results",
-    "stages study finished",
+    "results.results",
+    "study results.finished",
     "testing backends",
     "generators",
     "cli __main__",
@@ -64,11 +65,17 @@ def imports(module):
 OURS = {module: set(imports(module)) & SOURCES.keys() for module in SOURCES}
 
 
+def part_of(module):
+    """What users call in `results` has a later layer than the rows that it reads."""
+    names = module.split(".")[1:3]
+    return ".".join(names) if ".".join(names) in LAYER else names[0]
+
+
 def test_imports_point_one_way_and_make_no_circle():
     parts = {}
     for module, imported in OURS.items():
-        part = module.split(".")[1]
-        parts.setdefault(part, set()).update({name.split(".")[1] for name in imported} - {part})
+        part = part_of(module)
+        parts.setdefault(part, set()).update(set(map(part_of, imported)) - {part})
     for part, imported in parts.items():
         assert not {name for name in imported if LAYER[name] > LAYER[part]}, part
     for graph in (OURS, parts):

@@ -11,8 +11,8 @@ from sbcray.backends.evidence.priors import improper
 from sbcray.backends.libraries import backend_of
 from sbcray.backends.mcmc import MCMC, library_seed
 from sbcray.errors import SBCError, quoted
-from sbcray.execution.refitting import final_fit, fits_of
 from sbcray.interfaces import Backend, Fit, prepared
+from sbcray.jobs.refitting import final_fit, fits_of
 from sbcray.model import Density, Normalised
 from sbcray.ranking import convergence
 from sbcray.ranking.diagnostics import by_scalar, describe

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sbcray.analysis.tests.bets import running_sums
-from sbcray.analysis.tests.record import Ranks, Test
+from sbcray.analysis.checks.bets import running_sums
+from sbcray.analysis.checks.record import Ranks, Test
 from sbcray.ranking.ranks import UNUSED
 from sbcray.values import Array
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sbcray.analysis.checks import OF_ARRAYS, OF_PAIRS, OF_PROBABILITIES, TESTS
+from sbcray.analysis.checks.record import Test
 from sbcray.analysis.table import RankTable
-from sbcray.analysis.tests import OF_ARRAYS, OF_PAIRS, OF_PROBABILITIES, TESTS
-from sbcray.analysis.tests.record import Test
 from sbcray.ranking.joint import LARGEST_UNPOOLED, PAIR
 from sbcray.values import Array
 

@@ -5,9 +5,9 @@ from functools import lru_cache
 import numpy as np
 from scipy.special import ndtr, ndtri
 
+from sbcray.analysis.checks.record import Test
+from sbcray.analysis.checks.uniformity import LOCATION, SCALE, SCORES
 from sbcray.analysis.table import RankTable
-from sbcray.analysis.tests.record import Test
-from sbcray.analysis.tests.uniformity import LOCATION, SCALE, SCORES
 from sbcray.ranking.ranks import cells_given_score
 from sbcray.values import Array
 

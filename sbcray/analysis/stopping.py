@@ -6,10 +6,10 @@ from itertools import compress
 
 import numpy as np
 
+from sbcray.analysis.checks.record import Ranks
 from sbcray.analysis.evidence import Evidence, log_sum_exp
 from sbcray.analysis.families import Family, families
 from sbcray.analysis.table import RankTable
-from sbcray.analysis.tests.record import Ranks
 from sbcray.ranking.ranks import UNUSED
 from sbcray.values import Array
 

@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 
 from sbcray.analysis import power
+from sbcray.analysis.checks.record import Statistic, Test
+from sbcray.analysis.checks.uniformity import LOCATION
 from sbcray.analysis.families import Family, families
 from sbcray.analysis.findings import Diagnosis, Finding
 from sbcray.analysis.health import Health
 from sbcray.analysis.stopping import SequentialTest
 from sbcray.analysis.table import RankTable
-from sbcray.analysis.tests.record import Statistic, Test
-from sbcray.analysis.tests.uniformity import LOCATION
 from sbcray.errors import SBCError
 from sbcray.interfaces import LOG_DENSITY
 from sbcray.values import Array

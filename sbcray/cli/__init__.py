@@ -16,7 +16,7 @@ import sbcray
 from sbcray.errors import SBCError
 
 if TYPE_CHECKING:
-    from sbcray.results import Results
+    from sbcray.results.results import Results
 
 EXIT_CODES = {"pass": 0, "fail": 1, "error": 2, "inconclusive": 3}
 STAN_BACKENDS = "stan cmdstan pathfinder laplace meanfield fullrank"

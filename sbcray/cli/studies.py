@@ -16,7 +16,7 @@ from sbcray.backends.stan.program import StanSource
 from sbcray.errors import SBCError, quoted
 from sbcray.generators import Posterior, PriorPredictive, StanSimulator
 from sbcray.interfaces import Generator, prepared
-from sbcray.study import Study
+from sbcray.study.study import Study
 from sbcray.values import named_values
 
 

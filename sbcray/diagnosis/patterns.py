@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sbcray.analysis.checks.dependence import rank_correlations, the_items
 from sbcray.analysis.findings import Finding
 from sbcray.analysis.table import RankTable
-from sbcray.analysis.tests.dependence import rank_correlations, the_items
 from sbcray.errors import listed
 from sbcray.interfaces import LOG_DENSITY
 from sbcray.values import Array

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 
+from sbcray.analysis.checks.dependence import OVER_SHRUNK, UNDER_SHRUNK
+from sbcray.analysis.checks.uniformity import TOO_HIGH, TOO_LOW, TOO_NARROW, TOO_WIDE
 from sbcray.analysis.findings import Finding
-from sbcray.analysis.tests.dependence import OVER_SHRUNK, UNDER_SHRUNK
-from sbcray.analysis.tests.uniformity import TOO_HIGH, TOO_LOW, TOO_NARROW, TOO_WIDE
 from sbcray.diagnosis.inquiry import Weight
 from sbcray.diagnosis.patterns import opposite
 from sbcray.errors import listed, quoted

@@ -1,1 +1,1 @@
-"""Turning simulation ids into fits, in this process, in forks of it, or on Ray."""
+"""Scheduling jobs: in this process, in worker processes on this machine, or on Ray."""

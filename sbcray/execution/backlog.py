@@ -5,8 +5,8 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable
 
-from sbcray.execution.task import Outcome, Task
 from sbcray.interfaces import Simulation
+from sbcray.jobs.job import Outcome, Task
 from sbcray.values import size_in_bytes
 
 _MOST_SENT_BYTES = 8 * 2**20

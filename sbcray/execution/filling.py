@@ -5,7 +5,7 @@ import pyarrow.compute as pc
 from sbcray.execution.backlog import Backlog
 from sbcray.execution.monitors import EarlyStop, FirstErrors
 from sbcray.execution.progress import Progress
-from sbcray.execution.task import Job, Outcome
+from sbcray.jobs.job import Job, Outcome
 from sbcray.store.batch import Batch
 from sbcray.store.reader import Reader
 

@@ -21,8 +21,7 @@ from threadpoolctl import threadpool_limits
 from sbcray.errors import SBCError, with_traceback
 from sbcray.execution.backlog import Backlog, batch_seconds
 from sbcray.execution.machine import allowed_cores, confine
-from sbcray.execution.staleness import check_worker
-from sbcray.execution.task import Job, Outcome, Task
+from sbcray.jobs.job import Job, Outcome, Task, check_worker
 from sbcray.usercode.fingerprint import reach
 from sbcray.usercode.shipping import pack
 

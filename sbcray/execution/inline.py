@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from sbcray.execution.backlog import Backlog, batch_seconds
 from sbcray.execution.machine import allowed_cores
-from sbcray.execution.task import Job, Outcome
+from sbcray.jobs.job import Job, Outcome
 
 _RAY_START_SECONDS = 3
 _PATIENCE_SECONDS = 2  # a run that may stop early often does so by then

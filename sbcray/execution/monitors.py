@@ -10,7 +10,7 @@ from sbcray.analysis.health import MOST_LOST
 from sbcray.analysis.stopping import SequentialTest
 from sbcray.analysis.table import COVARIATE_COLUMNS, RANK_COLUMNS, RankTable, to_frame
 from sbcray.errors import SBCError, error_kind
-from sbcray.execution.task import Job
+from sbcray.jobs.job import Job
 from sbcray.store.batch import Batch
 from sbcray.store.reader import joined
 

@@ -1,7 +1,7 @@
 """Filling a stage's sets of fits up to n: schedule what is missing, and write what comes back."""
 
 from collections.abc import Generator, Iterator, Mapping
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from itertools import chain
 from numbers import Real
@@ -15,8 +15,7 @@ from sbcray.execution.filling import Filling
 from sbcray.execution.inline import run_inline
 from sbcray.execution.on_ray import presence
 from sbcray.execution.signals import raise_if_interrupted
-from sbcray.execution.staleness import adding_versions
-from sbcray.execution.task import Job, Outcome
+from sbcray.jobs.job import Job, Outcome
 from sbcray.store.batch import Batch
 from sbcray.store.reader import Reader
 from sbcray.store.writer import Writer
@@ -71,7 +70,7 @@ def fill(
             stack.enter_context(closing(filling.progress))
             if filling.backlog:
                 writer.replacing = any(f.replaces and f.backlog.left for f in fillings.values())
-                stack.enter_context(adding_versions(writer, job.fit_set, versions[job.name]))
+                stack.enter_context(_adding_versions(writer, job.fit_set, versions[job.name]))
                 yield job, filling.backlog
 
     with stack, closing(_outcomes(work(), options)) as steps:
@@ -87,6 +86,21 @@ def fill(
                 filling.progress.tick(finished=not filling.backlog.left)
         writer.flush()
     return {name: filling.total for name, filling in fillings.items()}
+
+
+@contextmanager
+def _adding_versions(writer: Writer, key: str, today: dict[str, str]) -> Iterator[None]:
+    """List today's versions beside a set's earlier ones, if the block adds fits to it."""
+    before = writer.manifest
+    listed = dict(before.sets[key].versions)
+    for library, version in today.items():
+        earlier = listed.get(library, version).split(", ")
+        listed[library] = ", ".join(dict.fromkeys([*earlier, version]))
+    extended = replace(before.sets[key], versions=listed)
+    writer.manifest = replace(before, sets=before.sets | {key: extended})
+    yield
+    if writer.manifest.files == before.files:
+        writer.manifest = replace(writer.manifest, sets=before.sets)
 
 
 def _with_new_simulations(batch: Batch, written: set[int]) -> Batch:

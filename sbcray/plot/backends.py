@@ -15,9 +15,9 @@ from sbcray.plot.style import (
     text,
     tidy,
 )
-from sbcray.views.comparison import compare
-from sbcray.views.narrative import left_out
-from sbcray.views.view import HasView
+from sbcray.results.comparison import compare
+from sbcray.results.narrative import left_out
+from sbcray.results.view import HasView
 
 _MARKERS = {"pass": "o", "fail": "X", "inconclusive": "s"}
 

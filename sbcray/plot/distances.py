@@ -22,10 +22,10 @@ from sbcray.plot.style import (
 )
 from sbcray.ranking.ranks import CELLS
 from sbcray.ranking.scalars import as_patterns
+from sbcray.results import filters
+from sbcray.results.narrative import left_out
+from sbcray.results.view import HasView, View
 from sbcray.values import Array, named_values
-from sbcray.views import filters
-from sbcray.views.narrative import left_out
-from sbcray.views.view import HasView, View
 
 
 def tarp(

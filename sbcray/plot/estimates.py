@@ -8,13 +8,13 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from scipy.special import ndtri
 
-from sbcray.analysis.tests.coordinates import TRUTH
-from sbcray.analysis.tests.dependence import PREDICTION, in_words
+from sbcray.analysis.checks.coordinates import TRUTH
+from sbcray.analysis.checks.dependence import PREDICTION, in_words
 from sbcray.plot.panels import Series, panels
 from sbcray.plot.style import BAND, GUIDE
 from sbcray.ranking.ranks import CELL_SCORES
+from sbcray.results import estimates
 from sbcray.values import Array
-from sbcray.views import estimates
 
 _MOST_INTERVALS = 300
 _MOST_VALUES = 30

@@ -21,10 +21,10 @@ from sbcray.plot.style import (
     tidy,
 )
 from sbcray.ranking.scalars import as_patterns, scalars_of
+from sbcray.results import display, filters
+from sbcray.results.stored_fit import StoredFit
+from sbcray.results.view import HasView, View
 from sbcray.values import Array
-from sbcray.views import display, filters
-from sbcray.views.stored_fit import StoredFit
-from sbcray.views.view import HasView, View
 
 _MOST_POINTS = 4000
 _CHAINS = COLOURS[0], COLOURS[2], COLOURS[3], COLOURS[4]  # none near the divergences' colour

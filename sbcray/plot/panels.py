@@ -25,10 +25,10 @@ from sbcray.plot.style import (
     tidy,
 )
 from sbcray.ranking.scalars import as_patterns
+from sbcray.results import display, filters
+from sbcray.results.narrative import left_out
+from sbcray.results.view import HasView, View
 from sbcray.values import Array
-from sbcray.views import display, filters
-from sbcray.views.narrative import left_out
-from sbcray.views.view import HasView, View
 
 MOST_PANELS = 12
 _MOST_OVERLAID = 100

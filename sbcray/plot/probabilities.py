@@ -9,8 +9,8 @@ from scipy.optimize import isotonic_regression
 from sbcray.errors import SBCError
 from sbcray.plot.panels import Series, panels
 from sbcray.plot.style import BAND, COLOURS, GUIDE
+from sbcray.results.view import View
 from sbcray.values import Array
-from sbcray.views.view import View
 
 _RESAMPLES = 200
 _GRID = np.linspace(0, 1, 101)

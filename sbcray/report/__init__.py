@@ -11,10 +11,10 @@ import pandas as pd
 from sbcray import plot
 from sbcray.errors import counted
 from sbcray.plot.style import Figure
-from sbcray.views import display
-from sbcray.views.comparison import compare
-from sbcray.views.narrative import MOST_DIAGNOSES
-from sbcray.views.view import View, public
+from sbcray.results import display
+from sbcray.results.comparison import compare
+from sbcray.results.narrative import MOST_DIAGNOSES
+from sbcray.results.view import View, public
 
 # These keep the file small however many fits and quantities there are.
 _MOST_QUANTITIES, _MOST_FINDINGS, _MOST_FITS, _MOST_SOURCE = 4, 30, 10, 50_000

@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import binom, multinomial
 
 from sbcray.analysis import bands
-from sbcray.analysis.tests import uniformity
+from sbcray.analysis.checks import uniformity
 from sbcray.ranking.ranks import CELL_SCORES, CELLS
 from tests.conftest import reference
 

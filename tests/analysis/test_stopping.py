@@ -4,9 +4,9 @@ import pytest
 
 import sbcray
 from benchmarks import toys
+from sbcray.analysis.checks import TESTS
+from sbcray.analysis.checks.record import Ranks
 from sbcray.analysis.evidence import Evidence
-from sbcray.analysis.tests import TESTS
-from sbcray.analysis.tests.record import Ranks
 from tests.conftest import run
 
 EARLY = {"stop_early": True}

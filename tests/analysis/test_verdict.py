@@ -7,7 +7,7 @@ from scipy.stats import binom, norm
 import sbcray
 from benchmarks import toys
 from benchmarks.false_alarms import KINDS, false_alarms
-from sbcray.analysis.tests import uniformity
+from sbcray.analysis.checks import uniformity
 from sbcray.generators import Datasets, Rejection
 from tests.conftest import run
 

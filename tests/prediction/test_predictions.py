@@ -7,9 +7,9 @@ from scipy.stats import binom
 import sbcray
 from benchmarks import blind_spots as blind
 from benchmarks import toys
-from sbcray.execution import learning
 from sbcray.generators import Datasets
 from sbcray.interfaces import as_generator
+from sbcray.study import learning
 from tests.conftest import run
 
 

@@ -15,9 +15,9 @@ import sbcray
 from benchmarks import toys
 from sbcray import SBCError
 from sbcray.generators import Datasets
+from sbcray.results import saving
 from sbcray.store import writer
 from sbcray.store.manifest import Manifest
-from sbcray.views import saving
 from tests.conftest import ROOT, isolated, run
 from tests.store.kills import survives_kills
 

@@ -8,7 +8,7 @@ import ray
 from sbcray.execution.backlog import Backlog
 from sbcray.execution.on_ray import idle_workers, local_ray
 from sbcray.execution.on_ray.worker import Surroundings, Worker
-from sbcray.execution.task import Job
+from sbcray.jobs.job import Job
 from sbcray.usercode import settings
 from sbcray.usercode.fingerprint import reach
 from sbcray.usercode.libraries import versions

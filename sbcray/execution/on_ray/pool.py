@@ -19,7 +19,7 @@ from sbcray.execution.on_ray import cluster, local_ray
 from sbcray.execution.on_ray.assignment import Assignment
 from sbcray.execution.on_ray.memory import MemoryLimits
 from sbcray.execution.on_ray.sizing import Headcount, sizing_for
-from sbcray.execution.task import Job, Outcome, Task
+from sbcray.jobs.job import Job, Outcome, Task
 
 _TICK_SECONDS = 0.1
 _PATIENCE_SECONDS = 10

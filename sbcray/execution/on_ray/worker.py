@@ -15,7 +15,7 @@ from sbcray.usercode.libraries import versions
 from sbcray.usercode.local_code import local_modules
 
 if TYPE_CHECKING:
-    from sbcray.execution.task import Job, Outcome, Task
+    from sbcray.jobs.job import Job, Outcome, Task
 
 _REST_SECONDS = 300
 
@@ -60,7 +60,7 @@ class Worker:
     def load(
         self, payload: bytes, expected: dict[str, str], wanted: settings.Settings
     ) -> SBCError | None:
-        from sbcray.execution.staleness import check_worker
+        from sbcray.jobs.job import check_worker
         from sbcray.usercode.shipping import unpack
 
         node = self.where()[1]

@@ -1,0 +1,1 @@
+"""What a worker does with a simulation: fit it or screen it, and rank its truth."""

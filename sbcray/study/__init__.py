@@ -1,0 +1,1 @@
+"""A study: its stages, what it learns of its generator, and which stored fits still hold."""

@@ -1,1 +1,0 @@
-"""Filtering, pooling, reranking and narrating stored rows. `Results` is their public face."""
