@@ -9,6 +9,7 @@ import numpy as np
 from sbcray.errors import SBCError, whole_number
 from sbcray.interfaces import (
     Backend,
+    Cached,
     Generator,
     GeneratorLike,
     Simulation,
@@ -44,6 +45,11 @@ class Rejection(Generator):
                 "Rejection must redraw the truth with the data, and this generator's truths are "
                 "fixed. Filter afterwards with results.where."
             )
+        self.libraries, self.size = self.generator.libraries, self.generator.size
+        self.from_mcmc, self.most_screened = self.generator.from_mcmc, self.generator.most_screened
+
+    def reserve(self, n: int, seed: int, remembered: Cached) -> None:
+        self.generator.reserve(n, seed, remembered)
 
     def setup(self) -> None:
         self.generator = copy.copy(self.generator)
