@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from sbcray.errors import logger
 from sbcray.store.arrays import ArrayFile, ArrayRows
+from sbcray.store.aside import copy_aside
 from sbcray.store.files import Damage, Entry, checksum_of, encoded, read_rows
 from sbcray.store.folder import Folder
 from sbcray.values import Values
@@ -44,8 +45,11 @@ class Cache:
             rows.add(0, {_CACHE: values})
             parts = encoded(rows.table())
             name = f"{key}.{checksum_of(*parts)}.arrow"
+            earlier = self._files(key).keys()
+            for other in earlier:
+                copy_aside(self._folder, _CACHE, other)
             self._folder.write(f"{_CACHE}/{name}", *parts)
-            for other in self._files(key).keys() - {name}:
+            for other in earlier - {name}:
                 self._folder.remove(f"{_CACHE}/{other}")
             del self._new[key]
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from types import SimpleNamespace
 
+import numpy as np
 import pyarrow as pa
 import xxhash
 
@@ -15,7 +16,7 @@ class Entry:
     """What is known of a file without reading it. Format 1 gives only the size.
 
     Attributes:
-        sims: The least and the greatest of its rows' simulations.
+        sims: The first and last id of each range that its simulations lie in, in order.
     """
 
     size: int
@@ -23,7 +24,12 @@ class Entry:
     sims: list[int] | None = None
 
     def may_hold(self, sim: int) -> bool:
-        return self.sims is None or self.sims[0] <= sim <= self.sims[1]
+        return self.sims is None or self.sims[0] <= sim <= self.sims[-1]
+
+    def possible_sims(self) -> set[int]:
+        ends = self.sims or []
+        ranges = zip(ends[::2], ends[1::2], strict=True)
+        return {sim for first, last in ranges for sim in range(first, last + 1)}
 
 
 class Damage(SBCError):
@@ -53,9 +59,13 @@ def encoded(rows: pa.Table) -> list[bytes]:
     return parts
 
 
-def entry_of(rows: pa.Table, *parts: bytes) -> Entry:
-    sims = rows["sim"].to_numpy()
-    return Entry(sum(map(len, parts)), checksum_of(*parts), [int(sims.min()), int(sims.max())])
+def entry_of(table: str, rows: pa.Table, *parts: bytes) -> Entry:
+    """A file of simulations gets its exact ids, so that it can be made again if it is lost."""
+    sims = np.unique(rows["sim"].to_numpy())
+    after_gaps = np.flatnonzero(np.diff(sims) > 1) + 1
+    ranges = np.split(sims, after_gaps) if table == "simulations" else [sims]
+    ends = [int(end) for ids in ranges for end in (ids[0], ids[-1])]
+    return Entry(sum(map(len, parts)), checksum_of(*parts), ends)
 
 
 def read_rows(folder: Folder, path: str, entry: Entry) -> pa.Table:

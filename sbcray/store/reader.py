@@ -1,7 +1,6 @@
 """Reading a store, even while a run adds to it and merges its files."""
 
 from collections.abc import Callable, Hashable
-from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -63,12 +62,14 @@ class Reader:
         return self._current(lambda: self._table("fits", FITS))
 
     def sims(self) -> list[int]:
-        """The ids of the simulations in undamaged files, in order."""
+        """The ids of the simulations, in order, with those that a damaged file may have held."""
         sims = set()
         for name, entry in self.manifest.files["simulations"].items():
-            with suppress(Damage):
+            try:
                 rows = read_rows(self.folder, f"simulations/{name}", entry)
                 sims.update(rows["sim"].unique().to_pylist())
+            except Damage:
+                sims |= entry.possible_sims()
         return sorted(sims)
 
     def simulation(self, sim: int, attempts: int = 1) -> Simulation:

@@ -26,6 +26,7 @@ class Writer:
         manifest: What the next commit will record. Replace it to change the store's settings.
         replacing: Some of the coming fits take the place of failed ones.
         digests: Those of arrays that need not be stored again.
+        present: The paths of the tables' files. A commit removes those that it does not list.
     """
 
     def __init__(self, folder: Folder, manifest: Manifest) -> None:
@@ -36,7 +37,7 @@ class Writer:
         self._bytes = 0
         self._flushed = time.monotonic()
         # Listed only now, so that a writer that has lost its claim removes no file of the next.
-        self._present = set().union(*folder.each(self._own_files, TABLES))
+        self.present = set().union(*folder.each(self._own_files, TABLES))
 
     def _own_files(self, table: str) -> set[str]:
         names = self.folder.sizes(table)
@@ -68,15 +69,15 @@ class Writer:
         # One statement: an interrupt before it repeats the commit, and cannot double a fit.
         self.manifest, self._pending, self._bytes = manifest, [], 0
         listed = {f"{table}/{name}" for table in TABLES for name in files[table]}
-        self.folder.each(self.folder.remove, self._present - listed)
-        self._present, self._flushed = listed, time.monotonic()
+        self.folder.each(self.folder.remove, self.present - listed)
+        self.present, self._flushed = listed, time.monotonic()
 
     def new_file(self, table: str, rows: pa.Table) -> dict[str, Entry]:
         """Write a file, which counts once the manifest lists it."""
         name, parts = f"{secrets.token_hex(8)}.arrow", encoded(rows)
-        self._present.add(f"{table}/{name}")
+        self.present.add(f"{table}/{name}")
         self.folder.write(f"{table}/{name}", *parts)
-        return {name: entry_of(rows, *parts)}
+        return {name: entry_of(table, rows, *parts)}
 
     def _written(self, table: str) -> dict[str, Entry]:
         files = self.manifest.files[table]
@@ -87,6 +88,8 @@ class Writer:
         merged = list(files) if replacing else _due_for_merging(files)
         old = [read_rows(self.folder, f"{table}/{name}", files[name]) for name in merged]
         rows = joined([*old, *new])
+        if table == "simulations":  # so that the file's checksum does not depend on the workers
+            rows = rows.sort_by("sim")
         kept = {name: entry for name, entry in files.items() if name not in merged}
         return kept | self.new_file(table, _latest(rows) if replacing else rows)
 

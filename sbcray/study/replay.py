@@ -2,23 +2,20 @@
 
 import itertools
 import os
-import time
-from collections.abc import Iterator
-
-import pyarrow.compute as pc
+from collections.abc import Iterable, Iterator
 
 from sbcray.errors import SBCError
 from sbcray.interfaces import Generator, Simulation
 from sbcray.jobs.job import SET_ORDER, same_simulation, simulate
+from sbcray.ranking.covariates import covariates_of
+from sbcray.store.batch import Batch, BatchBuilder, fits_table, stats_table
 from sbcray.store.reader import Reader
-from sbcray.store.writer import Writer
+from sbcray.store.writer import SMALL_BYTES, Writer
 from sbcray.study.set_order import under_other_hash_seeds
 from sbcray.usercode.fingerprint import reach
 
-# A change to one simulation in ten escapes this many with a chance of 3 in 100,000.
-_LEAST_REPLAYED = 100
-_LEAST_REPLAY_SECONDS = 2
-_REPLAY_SHARE = 0.1  # of the time that the stored fits took
+# A change to one simulation in fifty escapes this many with a chance of 4 in 100,000.
+_SAMPLED = 500
 
 
 def first_simulation(generator: Generator, seed: int) -> Simulation:
@@ -82,22 +79,25 @@ def check_simulations(
             )
 
 
-def _to_replay(reader: Reader, n: int, edited: bool) -> Iterator[int]:
+def _to_replay(reader: Reader, n: int, edited: bool) -> list[int]:
     """Every stored simulation, so that tidying a generator costs no fits and no change is missed.
 
-    Only if the code is the same and no new simulation will join them is the time limited.
+    An even sample does only if the code is the same and no new simulation will join them.
     """
     sims = reader.sims()
-    if edited or not set(sims).issuperset(range(n)):
-        yield from sims
-        return
-    fit_seconds = pc.sum(reader.fits()["seconds"]).as_py() or 0
-    deadline = time.monotonic() + max(_LEAST_REPLAY_SECONDS, _REPLAY_SHARE * fit_seconds)
-    # Both passes go in the store's order, so that each reads a file once.
-    step = max(1, len(sims) // _LEAST_REPLAYED)
-    yield from sims[::step]
-    for index, sim in enumerate(sims):
-        if time.monotonic() > deadline:
-            return
-        if index % step:
-            yield sim
+    if edited or len(sims) <= _SAMPLED or not set(sims).issuperset(range(n)):
+        return sims
+    return [sims[index * len(sims) // _SAMPLED] for index in range(_SAMPLED)]
+
+
+def made_again(generator: Generator, seed: int, sims: Iterable[int]) -> Iterator[Batch]:
+    """Those of these simulations that the generator has, as a store would hold them."""
+    builder = BatchBuilder("")
+    for sim in sims:
+        if builder.size > SMALL_BYTES:
+            yield builder.batch(stats_table({}), fits_table([]))
+            builder = BatchBuilder("")
+        if generator.size is None or sim < generator.size:
+            simulation = simulate(generator, seed, sim)
+            builder.add_simulation(sim, simulation, covariates_of(simulation.data))
+    yield builder.batch(stats_table({}), fits_table([]))

@@ -6,6 +6,7 @@ import secrets
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -43,6 +44,11 @@ from sbcray.study.stages import Stages
 
 SCREENED = 2000
 _SEEDS = 2**63
+_STOPPED = "Stopped. Finished fits are kept in {store}; the same call resumes."
+_STOPPED_WITH_NO_STORE = (
+    "Stopped. No store was given, so the finished fits are lost when this process ends or its "
+    "Study is discarded. Give a store to keep them."
+)
 
 
 class Study:
@@ -137,13 +143,15 @@ class Study:
                 debugger works.
             address: A Ray cluster to use, in place of the one in use or this machine.
             timeout: Seconds after which a fit is killed and recorded as failed.
-            stop_early: Stop as soon as the evidence of a fault suffices.
+            stop_early: Stop as soon as the evidence of a fault suffices. `n` is then a ceiling,
+                and is cut to a generator's size.
             retry_failed: Fit again the simulations whose stored fit failed.
             progress: Show a progress bar.
         """
         settings = Settings(alpha, bool(stop_early))
         options = Options(workers, address, timeout, retry_failed, progress)
-        with self._stages(whole_number(n, "n", least=1)) as stages:
+        with self._stages(whole_number(n, "n", least=1), exactly=not stop_early) as stages:
+            n = _available(stages.generator, n)
             return self._results(stages.fit(n, settings, options, screens={}))
 
     def screen(
@@ -188,20 +196,27 @@ class Study:
         settings = Settings(alpha, stop_early=True)
         options = Options(workers, address, timeout, retry_failed, progress)
         with self._stages(whole_number(n, "n", least=1), SCREENED) as stages:
-            return self._results(stages.check(n, settings, options))
+            return self._results(stages.check(_available(stages.generator, n), settings, options))
 
     def _results(self, view: View) -> Results:
         return Results(replace(view, derived={derived.name: derived for derived in self.derived}))
 
     @contextmanager
-    def _stages(self, fitted: int = 0, screened: int = 0) -> Iterator[Stages]:
-        """Ready to fit and to screen that many simulations, with the store checked and held."""
+    def _stages(
+        self, fitted: int = 0, screened: int = 0, exactly: bool = False
+    ) -> Iterator[Stages]:
+        """Ready to fit and to screen that many simulations, with the store checked and held.
+
+        A generator that has fewer is an error only if they are wanted `exactly`.
+        """
         with global_state_kept(), terminating_cleanly():
             seed, backends = self.seed, {name: prepared(b) for name, b in self.backends.items()}
             generator = prepared(self.generator)
-            most = generator.most_screened if generator.from_mcmc else generator.size or screened
-            screened = min(screened, most)
-            n = max(fitted, screened, min(PILOTS, generator.size or PILOTS) if screened else 0)
+            pilots = PILOTS if screened else 0
+            if generator.from_mcmc:
+                screened = min(screened, generator.most_screened)
+            screened = _available(generator, screened)
+            n = fitted if exactly else _available(generator, max(fitted, screened, pilots))
             self._reserve(generator, n, seed)
             backends = {name: generator.adapted(backend) for name, backend in backends.items()}
             code = generator.fingerprint()
@@ -214,7 +229,7 @@ class Study:
             try:
                 with writing(self._folder, Manifest(seed)) as writer:
                     replay.check_seed(writer, seed)
-                    mend(writer)
+                    mend(writer, partial(replay.made_again, started, seed))
                     replay.check_simulations(Reader(self._folder), started, seed, code, n)
                     self._cache.save()
                     writer.manifest = replace(writer.manifest, seed=seed, generator=about)
@@ -229,9 +244,9 @@ class Study:
                         writer,
                     )
             except KeyboardInterrupt:
-                place = "this study" if isinstance(self._folder, Temporary) else self.store
+                lasts = not isinstance(self._folder, Temporary)
                 logger.warning(
-                    "Stopped. Finished fits are kept in %s; the same call resumes.", place
+                    _STOPPED.format(store=self.store) if lasts else _STOPPED_WITH_NO_STORE
                 )
                 raise
 
@@ -269,6 +284,10 @@ def _named(backend: BackendLike | Mapping[str, BackendLike]) -> dict[str, Backen
                 f'The backend "{name}" must reserve some cpus or gpus, but asks for {sizes}.'
             )
     return backends
+
+
+def _available(generator: Generator, n: int) -> int:
+    return n if generator.size is None else min(n, generator.size)
 
 
 def _started(generator: Generator) -> Generator:

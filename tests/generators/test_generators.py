@@ -8,6 +8,7 @@ from examples.simulators import STAN
 from sbcray import SBCError, Study
 from sbcray.backends import Stan
 from sbcray.generators import Datasets, Rejection, StanSimulator
+from sbcray.interfaces import prepared
 from sbcray.testing import assert_calibrated, check_backend, check_generator
 from tests.conftest import run
 
@@ -84,6 +85,30 @@ def test_rejection_stops_when_nothing_is_accepted_and_never_sees_the_truth():
         run(Rejection(toys.normal, lambda y: y[0] > 99, most_attempts=500), toys.exact, 5)
     with pytest.raises(SBCError, match='names the parameter "mu"'):
         run(Rejection(toys.normal, lambda mu: mu > 0), toys.exact, 5)
+
+
+def test_rejection_passes_on_what_its_generator_reserves_and_declares():
+    class Reserving(sbcray.Generator):
+        def prepare(self):
+            self.size, self.from_mcmc, self.most_screened = 30, True, 20
+
+        def reserve(self, n, seed, remembered):
+            self.shift = remembered("shift", lambda: {"value": 100.0 + seed})["value"]
+
+        def simulate(self, rng):
+            return sbcray.Simulation({"mu": self.shift}, {"y": rng.normal(size=2)})
+
+    generator = Rejection(Reserving(), lambda y: y[0] > 0)
+    assert run(generator, toys.exact, 2, seed=3).stats["truth"].tolist() == [103, 103]
+    ready = prepared(generator)
+    assert (ready.size, ready.from_mcmc, ready.most_screened) == (30, True, 20)
+
+
+def test_a_list_is_used_whole_where_n_is_only_a_ceiling():
+    pairs = Study(toys.normal, toys.exact, seed=1).simulations(100)
+    study = Study(Datasets(pairs), toys.exact, seed=1)
+    for results in (study.check(workers=0), assert_calibrated(study, 200, workers=0)):
+        assert (results.verdict.status, len(results.fits)) == ("pass", 100)
 
 
 def test_datasets_come_in_order_and_can_grow_but_not_change(tmp_path):

@@ -9,8 +9,12 @@ import pytest
 import sbcray
 from benchmarks import toys
 from sbcray import SBCError
-from sbcray.generators import Posterior
+from sbcray.generators import Datasets, Posterior
+from sbcray.interfaces import as_generator
+from sbcray.store.manifest import Manifest
+from sbcray.store.writer import writing
 from sbcray.streams import sim_of
+from sbcray.study.replay import made_again
 from tests.conftest import ROOT, run
 from tests.store.kills import assert_same
 
@@ -101,7 +105,9 @@ def test_the_same_call_names_the_damage_and_makes_the_lost_fits_again(
     for file in sorted(store.glob(pattern)):
         caplog.clear()
         harm(file, how)
+        damaged = how and file.parent != store and file.read_bytes()
         assert_same(study(store), whole[1])
+        assert not damaged or damaged in contents(store / "set-aside").values()
         unmissed = file.name == "manifest.spare.json" or (pattern == "cache/*" and how is None)
         assert (file.name in caplog.text) != unmissed
         caplog.clear()
@@ -124,14 +130,112 @@ def test_only_the_lost_fits_are_made_again(whole, store):
         old.fit(0, "a").draws["mu"]
 
 
-def test_the_fits_of_a_lost_simulation_cannot_pass_for_another_generators(tmp_path):
-    def shifted(rng):
-        truth, data = toys.normal(rng)
-        return {"mu": truth["mu"] + 1}, data
+def designed(rng):
+    truth, data = toys.normal(rng)
+    return truth, data | {"design": np.arange(50.0), "flag": np.int8([1]), "who": ["ann", "bo"]}
 
-    run(toys.normal, toys.exact, 3, store=tmp_path)
+
+def labelled(data, rng):
+    """Its labels are a shared array that no generator can give."""
+    draws = toys.exact(data, rng) | {"z": rng.normal(size=(toys.DRAWS, 2))}
+    return sbcray.Fit.of_independent(draws, coords={"z": [["a" * 40, "b" * 40]]})
+
+
+def assert_kept(results, before):
+    """A fit that was made again would have taken another time."""
+    assert_same(results, before)
+    assert results.fits.equals(before.fits)
+
+
+@pytest.mark.parametrize("lost", [["arrays"], ["simulations"], ["arrays", "simulations"]], ids=str)
+def test_lost_simulations_and_arrays_are_made_again_and_every_fit_is_kept(whole, store, lost):
+    for table in lost:
+        shutil.rmtree(store / table)
+    generator = Posterior(toys.exact, {"y": [0.0, 1.0], "x": [0.0, 1.0]}, more)
+    run(generator, {"a": toys.exact}, 1, store=store)
+    assert_kept(study(store), whole[1])
+
+
+@pytest.mark.parametrize("table", TABLES)
+@pytest.mark.parametrize("runs_after", [0, pytest.param(1, marks=pytest.mark.slow)])
+def test_a_file_that_is_away_during_another_backends_run_costs_no_fit(tmp_path, table, runs_after):
+    def generator(rng):
+        truth, data = designed(rng)
+        return truth | {"z": rng.normal(size=2)}, data
+
+    def other(n):
+        return run(generator, {"b": labelled}, n, store=store, variables="mu")
+
+    store = tmp_path / "store"
+    run(generator, labelled, 6, store=store).save(tmp_path / "before")
+    files = contents(store / table)
+    shutil.rmtree(store / table)
+    other(2)
+    for file, content in files.items():
+        file.write_bytes(content)
+    for _ in range(runs_after):
+        other(3)
+    assert_kept(run(generator, labelled, 6, store=store), sbcray.load(tmp_path / "before"))
+
+
+def test_a_file_that_comes_back_after_its_fits_were_made_again_doubles_none(whole, store):
+    files = contents(store / "stats")
+    shutil.rmtree(store / "stats")
+    again = study(store)
+    for file, content in files.items():
+        file.write_bytes(content)
+    assert_kept(study(store), again)
+
+
+def test_what_an_older_manifest_does_not_list_is_set_aside(tmp_path):
+    run(designed, toys.exact, 2, store=tmp_path)
+    older = (tmp_path / "manifest.json").read_bytes()
+    run(designed, toys.exact, 4, store=tmp_path)
+    draws = set(contents(tmp_path / "draws").values())
+    (tmp_path / "manifest.json").write_bytes(older)
+    run(designed, toys.exact, 2, store=tmp_path)
+    assert draws <= set(contents(tmp_path).values())
+
+
+def test_simulations_that_workers_finished_out_of_order_are_made_again(tmp_path):
+    generator = as_generator(designed)
+    with writing(tmp_path, Manifest(1, generator={"fingerprint": ""})) as writer:
+        for commit in ([[5, 6], [0], [3]], [[4], [1, 2], [8]]):
+            for sims in commit:
+                writer.add(*made_again(generator, 1, sims))
+            writer.commit()
     shutil.rmtree(tmp_path / "simulations")
-    assert_same(run(shifted, toys.exact, 3, store=tmp_path), run(shifted, toys.exact, 3))
+    assert_same(run(designed, toys.exact, 9, store=tmp_path), run(designed, toys.exact, 9))
+
+
+@pytest.mark.parametrize(("table", "length"), [("simulations", 1), ("arrays", 50)])
+def test_the_fits_of_lost_data_cannot_pass_for_those_of_other_data(tmp_path, table, length):
+    """Neither the generator's code nor its truths show the change."""
+    setting, store = tmp_path / "x", tmp_path / "store"
+
+    def generator(rng):
+        truth, data = toys.normal(rng)
+        return truth, data | {"x": np.full(length, float(setting.read_text()))}
+
+    setting.write_text("1")
+    fits = run(generator, toys.exact, 3, store=store).fits
+    for file in (store / table).iterdir():
+        harm(file, zeroed)
+    before = contents(store)
+    setting.write_text("2")
+    with pytest.raises(SBCError, match=r"has lost .* does not give exactly that again"):
+        run(generator, toys.exact, 3, store=store)
+    assert contents(store) == before
+    setting.write_text("1")
+    assert run(generator, toys.exact, 3, store=store).fits.equals(fits)
+
+
+def test_a_shorter_list_cannot_stand_in_for_lost_simulations(tmp_path):
+    simulations = sbcray.Study(toys.normal, toys.exact, seed=1).simulations(3)
+    run(Datasets(simulations), toys.exact, 3, store=tmp_path)
+    shutil.rmtree(tmp_path / "simulations")
+    with pytest.raises(SBCError, match="has lost the file simulations/"):
+        run(Datasets(simulations[:2]), toys.exact, 2, store=tmp_path)
 
 
 @pytest.mark.parametrize(

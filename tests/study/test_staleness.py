@@ -14,7 +14,7 @@ from sbcray.generators import Posterior
 from sbcray.store.folder import Disk
 from sbcray.store.manifest import read_manifest
 from sbcray.streams import sim_of
-from sbcray.study import staleness
+from sbcray.study import replay, staleness
 from sbcray.study.learning import FIRST_EXAMPLE
 from sbcray.usercode import libraries
 from sbcray.usercode.fingerprint import fingerprint
@@ -183,9 +183,8 @@ def test_a_file_that_affects_one_simulation_is_noticed_at_any_n(tmp_path):
     assert len(sbcray.load(store).fits) == 250
 
 
-def test_a_replay_that_is_short_of_time_is_whole_before_new_simulations_join(tmp_path, monkeypatch):
-    monkeypatch.setattr(staleness, "_LEAST_REPLAY_SECONDS", -1)
-    monkeypatch.setattr(staleness, "_REPLAY_SHARE", -1)
+def test_a_replay_takes_a_sample_but_is_whole_before_new_simulations_join(tmp_path, monkeypatch):
+    monkeypatch.setattr(replay, "_SAMPLED", 100)
     log = tmp_path / "log"
 
     def generator(rng):
@@ -199,7 +198,7 @@ def test_a_replay_that_is_short_of_time_is_whole_before_new_simulations_join(tmp
         return {sim for sim in map(int, log.read_text().split()) if sim < FIRST_EXAMPLE}
 
     drawn(300)
-    assert len(drawn(300)) == 100
+    assert drawn(300) == set(range(0, 300, 3))
     assert drawn(301) == set(range(301))
 
 

@@ -304,3 +304,14 @@ def test_a_temporary_store_lasts_as_long_as_its_results():
     assert results.fit(1).draws["mu"].shape == (1, toys.DRAWS)
     del results
     assert not folder.exists()
+
+
+@pytest.mark.parametrize("has_store", [True, False])
+def test_ctrl_c_promises_to_resume_only_with_a_store(tmp_path, caplog, has_store):
+    def interrupted(data, rng):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        run(toys.normal, interrupted, 2, store=tmp_path if has_store else None)
+    assert ("the same call resumes" in caplog.text) == has_store
+    assert ("No store was given" in caplog.text) != has_store
