@@ -17,7 +17,13 @@ from email.utils import parsedate_to_datetime
 from typing import Any, TypeVar
 
 import boto3
-from botocore.exceptions import BotoCoreError, ClientError
+from botocore.exceptions import (
+    BotoCoreError,
+    ClientError,
+    IncompleteReadError,
+    ReadTimeoutError,
+    ResponseStreamingError,
+)
 
 from sbcray.errors import SBCError, logger
 from sbcray.store.folder import LOCK, MANIFEST, Folder
@@ -29,6 +35,8 @@ CLAIM_SECONDS = 30.0
 RENEW_SECONDS = 2.0
 
 _THREADS = 5
+_TRIES = 5
+_CUT_OFF = IncompleteReadError, ReadTimeoutError, ResponseStreamingError
 _ABSENT = {"NoSuchKey", "404"}
 _OVERTAKEN = {"PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey"}
 
@@ -61,8 +69,8 @@ class Bucket(Folder):
 
     def read(self, path: str) -> bytes | None:
         with self._errors("read"):
-            found = self._found(self._client.get_object, path)
-            return found["Body"].read() if found else None
+            found = self._get(path)
+            return found["Body"] if found else None
 
     def write(self, path: str, *parts: bytes) -> None:
         content = b"".join(parts)
@@ -130,9 +138,9 @@ class Bucket(Folder):
                 self._replace_own(LOCK, secrets.token_hex(8).encode())
 
     def _mark_manifest(self) -> None:
-        while found := self._found(self._client.get_object, MANIFEST):
+        while found := self._get(MANIFEST):
             # An ETag follows the content alone, so the content must change too.
-            if self._swap(MANIFEST, found["Body"].read() + b"\n", found, self._mark):
+            if self._swap(MANIFEST, found["Body"] + b"\n", found, self._mark):
                 return
 
     def _replace_own(self, path: str, content: bytes) -> bool:
@@ -153,12 +161,22 @@ class Bucket(Folder):
             if _code(error) not in _OVERTAKEN:
                 raise
             # The client repeats a request whose answer was lost, and so may overtake itself.
-            found = self._found(self._client.get_object, path)
-            return found is not None and (_mark_of(found), found["Body"].read()) == (mark, content)
+            found = self._get(path)
+            return found is not None and (_mark_of(found), found["Body"]) == (mark, content)
         return True
 
     def _is_own(self, found: dict[str, Any] | None) -> bool:
         return found is not None and _mark_of(found) == self._mark
+
+    def _get(self, path: str, tries: int = _TRIES) -> dict[str, Any] | None:
+        """With its body read. boto3 repeats a request that fails before the body, but not in it."""
+        found = self._found(self._client.get_object, path)
+        try:
+            return found and found | {"Body": found["Body"].read()}
+        except _CUT_OFF:
+            if tries == 1:
+                raise
+        return self._get(path, tries - 1)
 
     def _head(self, path: str) -> dict[str, Any] | None:
         return self._found(self._client.head_object, path)
