@@ -23,7 +23,7 @@ from sbcray.analysis.table import RankTable
 from sbcray.analysis.verdict import Settings, judge
 from sbcray.generators import Rejection
 from sbcray.interfaces import Simulation
-from sbcray.prediction.examples import Examples, earlier_needed
+from sbcray.prediction.examples import Examples
 from sbcray.prediction.predictor import Predictors, predicted_columns
 from sbcray.ranking import ranks, rounding
 from sbcray.ranking.covariates import COVARIATES
@@ -122,10 +122,10 @@ def study(kind, rng, n, quantities):
     else:
         columns = summarise(*flat, noise, epsilon, independent)
 
-    earlier = (Simulation({"x": truth[sim, :1]}, data[sim]) for sim in range(earlier_needed(n)))
-    predictions = Predictors(lambda: Examples(earlier, are_earlier=True).predictors(dict)).predict(
-        dict(enumerate(data))
-    )
+    earlier = (Simulation({"x": truth[sim, :1]}, data[sim]) for sim in range(n))
+    predictions = Predictors(
+        lambda: Examples(earlier, are_earlier=True).predictors(n, dict)
+    ).predict(dict(enumerate(data)))
     firsts = {name: values[::quantities] for name, values in columns.items()}
     first = Rows(list(range(n)), [scalars_of("x", (1,))] * n, firsts)
     predicted = np.full((n, quantities), np.nan)

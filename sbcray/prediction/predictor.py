@@ -69,6 +69,9 @@ class Predictors:
         learn: Gives each by the first id that it serves. It has learned from no such simulation.
     """
 
+    # Kept out of the attributes that are searched for a job's libraries, as it never travels.
+    __slots__ = "__dict__", "_learn"
+
     def __init__(self, learn: Callable[[], dict[int, Predictor]] = dict) -> None:
         self._learn = learn
 

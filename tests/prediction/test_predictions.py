@@ -1,5 +1,9 @@
 """The learned covariate finds data that a fit ignores, and never a fault that is not there."""
 
+import ctypes
+import pickle
+import time
+
 import numpy as np
 import pytest
 from scipy.stats import binom
@@ -9,7 +13,9 @@ from benchmarks import blind_spots as blind
 from benchmarks import toys
 from sbcray.generators import Datasets
 from sbcray.interfaces import as_generator
+from sbcray.streams import sim_of
 from sbcray.study import learning
+from sbcray.usercode.fingerprint import reach
 from tests.conftest import run
 
 
@@ -96,26 +102,62 @@ def test_a_fixed_list_learns_from_earlier_simulations_alone():
     np.testing.assert_array_equal(before[:40], after[:40])
 
 
-def test_a_slow_generator_draws_no_extra_simulations(monkeypatch):
-    monkeypatch.setattr(learning, "_SLOW_SECONDS", 0)
-    drawn = set()
+def test_a_slow_generator_gives_the_same_p_value():
+    def slow(rng):
+        time.sleep(0.025)
+        return blind.regression(rng)
 
-    class Counted(sbcray.Generator):
-        def fingerprint(self):
-            return ""
-
-        def simulate(self, rng):
-            truth, data = blind.regression(rng)
-            drawn.add(truth["slope"])
-            return sbcray.Simulation(truth, data)
-
-    assert run(Counted(), prior_of_slope, 60).verdict.status == "fail"
-    assert len(drawn) == 60
+    quickly, slowly = (run(each, prior_of_slope, 25).verdict for each in (blind.regression, slow))
+    assert (slowly.status, slowly.p_value) == ("fail", quickly.p_value)
 
 
-def test_extending_a_study_changes_no_prediction(tmp_path):
-    run(blind.grouped, blind.by_group(), 7, store=tmp_path)
-    extended, fresh = (run(blind.grouped, blind.by_group(), 20, store=s) for s in (tmp_path, None))
+def noting(ids, generator):
+    def noted(rng):
+        ids.append(sim_of(rng))
+        return generator(rng)
+
+    return as_generator(noted)
+
+
+@pytest.mark.parametrize(("n", "examples"), [(25, 64), (64, 64), (65, 128), (2000, 256)])
+def test_n_says_how_many_examples_are_drawn_and_none_is_drawn_twice(n, examples):
+    teacher = learning.Teacher(noting(ids := [], blind.regression), 1)
+    for size in (10, n, n):
+        teacher.predictors(size, dict).predict({})
+    assert len(ids) == examples
+
+
+@pytest.mark.parametrize(("n", "counted"), [(25, 125), (2000, 1024)])
+def test_n_says_how_many_outcomes_are_counted(n, counted):
+    coin = as_generator(lambda rng: ({"heads": rng.integers(2)}, {}))
+    assert sum(learning.outcome_counts(coin, 1, ["heads"], n)["heads"]) == counted
+
+
+def test_only_what_was_learned_goes_to_a_worker():
+    ids, only_in_the_driver = [], ctypes.pointer(ctypes.c_double())
+    teacher = learning.Teacher(noting(ids, blind.regression), 1)
+    predictors = teacher.predictors(25, lambda truth: only_in_the_driver and truth)
+    assert not reach(predictors).unreadable
+    _, data = blind.regression(np.random.default_rng(0))
+    copies = [pickle.loads(pickle.dumps(predictors)) for _ in range(2)]
+    assert (
+        len({each.predict({0: data})[0].of("slope", 0)[0] for each in (predictors, *copies)}) == 1
+    )
+    assert len(ids) == 64
+
+
+def some_examples_fail(rng):
+    if sim_of(rng) >= learning.FIRST_EXAMPLE and sim_of(rng) % 5 == 0:
+        raise OverflowError
+    return blind.regression(rng)
+
+
+@pytest.mark.parametrize("generator", [blind.regression, some_examples_fail])
+def test_extending_a_study_changes_no_prediction(tmp_path, generator):
+    for n in (25, 70):
+        run(generator, prior_of_slope, n, store=tmp_path)
+    extended, fresh = (run(generator, prior_of_slope, 140, store=s) for s in (tmp_path, None))
+    assert fresh.view.stats["predicted"].notna().all()
     np.testing.assert_array_equal(extended.view.stats["predicted"], fresh.view.stats["predicted"])
 
 
