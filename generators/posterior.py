@@ -22,6 +22,7 @@ from sbcray.interfaces import (
     prepared,
 )
 from sbcray.model import Derived
+from sbcray.records import Doubt
 from sbcray.usercode.fingerprint import fingerprint
 from sbcray.values import NUMBERS_TEXT_TIMES, Values, copied, named_values
 
@@ -87,13 +88,11 @@ class Posterior(Generator):
     def describe(self) -> dict[str, Any]:
         if not self._derived:
             return {}
-        doubt = (
-            f"The sampler fails on your own data: {self._truths.problem}. So the truths are in "
-            "doubt too. Check that the posterior is proper, then reparameterise or raise "
-            "target_accept."
-        )
-        remarks = [*filter(None, [self.reason]), *self._derived.remarks]
-        return {"remarks": remarks, "doubts": [doubt] if self._truths.problem else []}
+        return {"remarks": [*filter(None, [self.reason]), *self._derived.remarks]}
+
+    def doubts(self) -> tuple[Doubt, ...]:
+        problem = self._truths.problem
+        return (Doubt("failed_truths", detail=problem),) if problem else ()
 
     def adapted(self, backend: Backend) -> Backend:
         return adapted_to(self._derived, backend)

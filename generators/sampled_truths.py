@@ -95,8 +95,7 @@ class SampledTruths:
         return {name: fit.draws[name] for name in names if name in fit.draws}
 
     def _examined(self, fit: Fit) -> tuple[tuple[int, str | None], bool]:
-        effective, label, symptom = _effective_draws(replace(fit, draws=self._kept(fit)))
-        problem = f'"{label}"{self._declared(label)} has {symptom}' if symptom else None
+        effective, problem = self._effective_draws(replace(fit, draws=self._kept(fit)))
         divergences, draws = fit.diagnostics.get("divergences", 0), math.prod(_leading_shape(fit))
         diverges = divergences > _MOST_DIVERGENT * draws
         if diverges and (self._on_trial or not problem):
@@ -104,9 +103,24 @@ class SampledTruths:
         is_settled = diverges or bool(fit.diagnostics.get("treedepth_hits"))
         return (effective, problem), problem is None or (is_settled and self._on_trial)
 
-    def _declared(self, label: str) -> str:
+    def _effective_draws(self, fit: Fit) -> tuple[int, str | None]:
+        """How many draws can pass for independent; or none, and the worst quantity's symptom."""
+        total = math.prod(_leading_shape(fit))
+        if fit.independent:
+            return total, None
+        columns = describe(by_scalar(fit.draws.values()))
+        ess = np.nan_to_num(smaller_ess(columns), nan=total)
+        if convergence.converged(columns, _WANTED_ESS):
+            return int(ess.min() / ranks.DRAWS_PER_RANK), None
+        every = (scalars_of(name, values.shape[2:]) for name, values in fit.draws.items())
+        worst = int(ess.argmin())
+        name, label = [(one.name, label) for one in every for label in one.labels][worst]
+        symptom = f"R-hat {columns['rhat'][worst]:.2f} and ESS {ess[worst]:.0f}"
+        return 0, f'"{label}"{self._declared(name)} has {symptom}'
+
+    def _declared(self, name: str) -> str:
         model = self._backend.as_model()
-        declaration = model.declarations().get(label.partition("[")[0]) if model else None
+        declaration = model.declarations().get(name) if model else None
         if not (declaration and declaration.source.file):
             return ""
         return f" ({near(declaration.source.file)}, line {declaration.source.line})"
@@ -135,20 +149,3 @@ def _leading_shape(fit: Fit) -> tuple[int, int]:
     """The number of chains, and of draws in each."""
     chains, length = next(iter(fit.draws.values())).shape[:2]
     return chains, length
-
-
-def _effective_draws(fit: Fit) -> tuple[int, str, str]:
-    """How many draws can pass for independent; or none, with the worst quantity and its symptom."""
-    chains, length = _leading_shape(fit)
-    if fit.independent:
-        return chains * length, "", ""
-    columns = describe(by_scalar(fit.draws.values()))
-    ess = np.nan_to_num(smaller_ess(columns), nan=chains * length)
-    if not convergence.converged(columns, _WANTED_ESS):
-        labels: list[str] = []
-        for name, values in fit.draws.items():
-            labels += scalars_of(name, values.shape[2:]).labels
-        worst = int(ess.argmin())
-        rhat = columns["rhat"][worst]
-        return 0, labels[worst], f"R-hat {rhat:.2f} and ESS {ess[worst]:.0f}"
-    return int(ess.min() / ranks.DRAWS_PER_RANK), "", ""

@@ -12,6 +12,7 @@ import numpy as np
 
 from sbcray.errors import SBCError, quoted
 from sbcray.model import Model
+from sbcray.records import Doubt
 from sbcray.usercode.fingerprint import fingerprint
 from sbcray.usercode.libraries import versions
 from sbcray.values import (
@@ -255,6 +256,10 @@ class Generator(Plugin, ABC):
     def reserve(self, n: int, seed: int, remembered: Cached) -> None:
         """Make what simulations 0..n-1 will need. Runs after `prepare`, in the same process."""
 
+    def doubts(self) -> tuple[Doubt, ...]:
+        """Reasons to distrust the truths that `reserve` made."""
+        return ()
+
     def adapted(self, backend: "Backend") -> "Backend":
         """The prepared backend as it must fit this generator's data. Runs after `reserve`."""
         return backend
@@ -284,10 +289,12 @@ class Backend(Plugin, ABC):
         return []
 
     def precompile(self) -> None:
-        """Compile in the calling process, before it forks workers, what `setup` will then find."""
+        """Compile the model once, before the workers load it, so that each finds it in the
+        cache."""
 
     def head_start(self) -> AbstractContextManager[None]:
-        """Entered before a private Ray starts, to begin meanwhile what `setup` will wait for."""
+        """A context around a run on this machine's workers, to begin a compile that `setup`
+        awaits."""
         return nullcontext()
 
     @abstractmethod

@@ -10,7 +10,7 @@ from tests.conftest import ROOT
 
 # A module imports only from its own layer and those before it.
 LAYERS = [
-    "errors extras values streams model",
+    "errors extras values streams model records",
     "usercode",
     "interfaces",
     "ranking store",

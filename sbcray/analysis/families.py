@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sbcray.analysis.checks import OF_ARRAYS, OF_PAIRS, OF_PROBABILITIES, TESTS
+from sbcray.analysis.checks import OF_ARRAYS, OF_PAIRS, OF_PROBABILITIES, OF_SCREENS, TESTS
 from sbcray.analysis.checks.record import Test
 from sbcray.analysis.table import RankTable
 from sbcray.ranking.joint import LARGEST_UNPOOLED, PAIR
@@ -15,6 +15,10 @@ from sbcray.values import Array
 
 # Beside 1 for all of the quantities, and however many pairs or arrays there are.
 _PAIRS_WEIGHT = _ARRAYS_WEIGHT = 0.125
+
+# Each stage's tests, and the most quantities that one array counts for. A screen has only a few
+# directions for any array.
+_BY_STAGE = {"fits": (TESTS, LARGEST_UNPOOLED), "screen": (OF_SCREENS, math.inf)}
 
 
 class Family(NamedTuple):
@@ -33,8 +37,8 @@ class Family(NamedTuple):
 def families(table: RankTable) -> list[Family]:
     if not table.variables:
         return []
-    tests = [test for test in TESTS if table.screened or not test.of_screens]
-    is_exact, weights = np.isin(table.variables, list(table.chances)), _weights(table)
+    tests, most = _BY_STAGE[table.stage.kind]
+    is_exact, weights = np.isin(table.variables, list(table.chances)), _weights(table, most)
     found = [Family(table, tests, weights)]
     if is_exact.any():
         parts = (~is_exact, tests), (is_exact, OF_PROBABILITIES)
@@ -49,12 +53,8 @@ def families(table: RankTable) -> list[Family]:
     return [family._replace(weights=family.weights / total) for family in found]
 
 
-def _weights(table: RankTable) -> Array:
-    """A large array counts as a small one, so that it takes no power from the other parameters.
-
-    A screen has only a few directions for any array.
-    """
+def _weights(table: RankTable, most: float) -> Array:
+    """A large array counts as a small one, so that it takes no power from the other parameters."""
     sizes = Counter(table.names)
-    most = math.inf if table.screened else LARGEST_UNPOOLED
     weights = np.array([min(1, most / sizes[name]) for name in table.names])
     return np.asarray(weights / weights.sum())

@@ -3,20 +3,22 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from sbcray.screen.directions import is_of_prior
+from sbcray.records import Quantity
 
 
 @dataclass(frozen=True)
 class Fault:
     """A kind of miscalibration, the plot that shows it, and the data items that it is about.
 
-    A `vague` one is shown only for a quantity that has no other.
+    A `vague` one is shown only for a quantity that has no other. `partner` is the other parameter
+    of a wrong dependence.
     """
 
     text: str
     plot: str
     vague: bool = False
     items: tuple[str, ...] = ()
+    partner: str | None = None
 
 
 class Explanation(NamedTuple):
@@ -31,8 +33,7 @@ class Finding:
     """One test that one quantity failed. The p-value is corrected for all tests of the verdict."""
 
     backend: str
-    variable: str
-    name: str
+    quantity: Quantity
     test: str
     p_value: float
     fault: Fault
@@ -41,26 +42,17 @@ class Finding:
     of_dependence: bool = False
 
     @property
+    def variable(self) -> str:
+        return self.quantity.label
+
+    @property
+    def name(self) -> str:
+        return self.quantity.name
+
+    @property
     def message(self) -> str:
         text = self.fault.text + self.size
-        return text.replace("posterior", "prior") if is_of_prior(self.variable) else text
-
-
-@dataclass(frozen=True)
-class Diagnosis:
-    """One bug. `part` is "prior", "likelihood" or "sampler"; None is where the evidence is silent.
-
-    `code` is what stands at that line, and `plot` is the kind and quantity of a plot that shows it.
-    """
-
-    variables: list[str]
-    part: str | None
-    file: str | None
-    line: int | None
-    code: str
-    message: str
-    backend: str = ""
-    plot: tuple[str, str] | None = None
+        return text.replace("posterior", "prior") if self.quantity.prior_alone else text
 
 
 MISMATCHED = Fault(

@@ -7,6 +7,7 @@ import pandas as pd
 
 from sbcray.errors import counted, quoted
 from sbcray.ranking.convergence import LOWEST_ESS
+from sbcray.ranking.diagnostics import smaller_ess
 from sbcray.ranking.weights import WEIGHTS_ESS
 
 FEWEST_FITS = 20
@@ -41,16 +42,13 @@ class Health:
     def of(
         cls, fits: pd.DataFrame, stats: pd.DataFrame, dropped: int = 0, dropped_failed: int = 0
     ) -> "Health":
-        ess = np.fmin(stats["ess_bulk"], stats["ess_tail"])
-        # A few independent draws have a low ESS too, but nothing is wrong with their ranks.
-        ess = pd.Series(ess).mask(stats["rhat"].isna(), np.inf)
         return cls(
             fits=len(fits),
             failed=int((fits["status"] != "ok").sum()),
             unreliable=stats["sim"][stats["unreliable"]].nunique(),
             divergent=int((fits["divergences"] > 0).sum()) if "divergences" in fits else 0,
             with_nan=tuple(stats["name"][stats["nan_draws"] > 0].unique()),
-            typical_ess=float(ess.groupby(stats["variable"]).median().min()),
+            typical_ess=float(chain_ess(stats).groupby(stats["variable"]).median().min()),
             weights_ess=float(fits[WEIGHTS_ESS].median()) if WEIGHTS_ESS in fits else np.inf,
             dropped=dropped,
             dropped_failed=dropped_failed,
@@ -117,3 +115,8 @@ class Health:
         if self.dropped_failed:
             doubt += " Only a rule that names status, such as \"status == 'ok'\", sets them aside."
         return [doubt]
+
+
+def chain_ess(stats: pd.DataFrame) -> "pd.Series[float]":
+    """Each row's smaller ESS. A few independent draws rank well, so theirs counts as infinite."""
+    return pd.Series(smaller_ess(stats), stats.index).mask(stats["rhat"].isna(), np.inf)

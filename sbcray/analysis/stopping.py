@@ -58,7 +58,8 @@ class SequentialTest:
 
 def _followed(first: RankTable) -> list[tuple[Family, Evidence]]:
     """From a table of the first simulation alone."""
-    ranked = ~np.isnan(first.truths[0]) & first.decisive
+    ranked = ~np.isnan(first.truths[0])
+    ranked &= np.array([not first.stage.excuse(each) for each in first.quantities], dtype=bool)
     ranked &= ~first.of_prior  # such ranks do depend on the data, which some bets are on
     if (ranked & ~first.tied[0]).any():
         ranked &= ~first.tied[0]

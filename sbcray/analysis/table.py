@@ -14,16 +14,14 @@ import pyarrow.compute as pc
 from sbcray.ranking.covariates import COVARIATES
 from sbcray.ranking.joint import PAIR
 from sbcray.ranking.ranks import CELL_SCORES, CELLS, UNUSED, cells_of
-from sbcray.screen.directions import is_of_prior
+from sbcray.records import Quantity, Stage
 from sbcray.values import Array
 
 # What `RankTable.of` reads.
 RANK_COLUMNS = [
     "sim", "variable", "name", "max_rank", "pit", "truth", "centre", "z_score", "mean", "sd",
-    "q5", "median", "q95", "predicted", "informants", "probabilities",
+    "q5", "median", "q95", "predicted", "informants", "probabilities", "quantity",
 ]  # fmt: skip
-COVARIATE_COLUMNS = ["sim", "name", *COVARIATES]
-THE_PRIOR = "the prior alone"
 MOST_COVARIATES = 40
 _SDS_IN_90 = 3.29
 _BY_QUANTITY = (
@@ -66,9 +64,7 @@ class RankTable:
         predicted: The z-score that the data alone predict for the truth.
         informants: For each quantity, the data items that its prediction rests on most.
         covariate_labels: The data item and the name of each column of `covariates`.
-        screened: The ranks are a screen's, and not those of fits.
-        provisional: For each parameter whose findings cannot fail the verdict, why not. The key
-            `THE_PRIOR` stands for all findings under the prior alone.
+        directions: For a screen, what each label stands for.
         chances: For each quantity with an exact posterior, those of its values in each row.
         outcomes: For some of those, how often each value came in other simulations.
         joint: The ranks of pairs and of whole arrays. Its own `members` say what each is of.
@@ -89,8 +85,8 @@ class RankTable:
     informants: Mapping[str, tuple[str, ...]]
     covariates: Array
     covariate_labels: list[tuple[str, str]]
-    screened: bool = False
-    provisional: Mapping[str, str] = field(default_factory=dict)
+    stage: Stage = field(default_factory=Stage)
+    directions: Mapping[str, Quantity] = field(default_factory=dict)
     chances: Mapping[str, Array] = field(default_factory=dict)
     outcomes: Mapping[str, Sequence[int]] = field(default_factory=dict)
     joint: "RankTable | None" = None
@@ -110,8 +106,10 @@ class RankTable:
         return cls(sims, variables, variables, **unknown | known | none)
 
     @classmethod
-    def of(cls, stats: pd.DataFrame, by_item: pd.DataFrame) -> "RankTable":
-        """From one backend's stats, and the covariates of each simulation's data items."""
+    def of(
+        cls, stage: Stage, stats: pd.DataFrame, by_item: pd.DataFrame, fits: pa.Table | None = None
+    ) -> "RankTable":
+        """From one backend's stats, the `item_covariates`, and its fits' `sim` and `joint`."""
         row, sims = pd.factorize(stats["sim"], sort=True)
         column, variables = pd.factorize(stats["variable"])
 
@@ -120,7 +118,7 @@ class RankTable:
             table[row, column] = values
             return table
 
-        names = stats["name"][~stats["variable"].duplicated()]
+        firsts = ~stats["variable"].duplicated()
         cells = np.where(stats["max_rank"] > 0, cells_of(stats["pit"].to_numpy()), UNUSED)
         tied = (stats["sd"] == 0) & (stats["mean"] == stats["truth"])
         informed = stats[stats["informants"].notna()].drop_duplicates("variable", keep="last")
@@ -138,10 +136,10 @@ class RankTable:
         def numbers(values: "pd.Series[float]") -> Array:
             return spread(values.to_numpy(), np.nan)
 
-        return cls(
+        table = cls(
             np.asarray(sims),
             list(variables),
-            list(names),
+            list(stats["name"][firsts]),
             spread(cells, UNUSED),
             spread(stats["max_rank"].to_numpy(), 0),
             spread(tied.to_numpy(), False),
@@ -154,8 +152,11 @@ class RankTable:
             informants,
             covariates[:-1].reshape(len(sims), len(labels)),
             labels,
-            chances=_chances(stats, row, len(sims)),
+            stage,
+            _directions(stats["quantity"][firsts]) if stage.is_screen else {},
+            _chances(stats, row, len(sims)),
         )
+        return table if fits is None else table.with_joint(fits["sim"].to_numpy(), fits["joint"])
 
     def with_joint(self, sims: Array, joint: pa.Array | pa.ChunkedArray) -> "RankTable":
         """From the fits' column of that name. It keeps those whose members are all here."""
@@ -205,15 +206,14 @@ class RankTable:
         return self.columns(~constant) if constant.any() else self
 
     @cached_property
-    def of_prior(self) -> Array:
-        """Which quantities a screen ranked under the prior alone."""
-        return np.array([is_of_prior(label) for label in self.variables], dtype=bool)
+    def quantities(self) -> list[Quantity]:
+        pairs = zip(self.names, self.variables, strict=True)
+        return [self.directions.get(label) or Quantity(name, label) for name, label in pairs]
 
     @cached_property
-    def decisive(self) -> Array:
-        """Which quantities can fail the verdict."""
-        excused = self.of_prior & (THE_PRIOR in self.provisional)
-        return np.asarray(~excused & ~np.isin(self.names, list(self.provisional)))
+    def of_prior(self) -> Array:
+        """Which quantities a screen ranked under the prior alone."""
+        return np.array([quantity.prior_alone for quantity in self.quantities], dtype=bool)
 
     @cached_property
     def counts(self) -> Array:
@@ -237,6 +237,12 @@ class RankTable:
         return np.asarray(np.where(beyond, z, scores)[cells != UNUSED])
 
 
+def _directions(column: "pd.Series[Any]") -> dict[str, Quantity]:
+    stored = pa.array(column).drop_null().to_pylist()
+    found = (Quantity(**each | {"subscripts": tuple(each["subscripts"])}) for each in stored)
+    return {quantity.label: quantity for quantity in found}
+
+
 def _chances(stats: pd.DataFrame, row: Array, count: int) -> dict[str, Array]:
     """Shaped ``(simulation, value)``. A row is 0 where the simulation has none."""
     exact = stats["probabilities"].notna().to_numpy()
@@ -257,10 +263,16 @@ def _informants_first(items: Iterable[str], first: pd.DataFrame) -> list[str]:
     return sorted(items, key=lambda item: (item not in informants, item))
 
 
+def item_covariates(simulations: pa.Table) -> pd.DataFrame:
+    """A row for each simulation and data item."""
+    items = simulations.filter(pc.equal(simulations["role"], "data"))
+    return to_frame(items.select(["sim", "name", *COVARIATES]))
+
+
 def to_frame(table: pa.Table) -> pd.DataFrame:
     # Left to itself, pandas makes a NumPy array of each row's list.
     frame: pd.DataFrame = table.to_pandas(
-        types_mapper=lambda kind: pd.ArrowDtype(kind) if pa.types.is_list(kind) else None,
+        types_mapper=lambda kind: pd.ArrowDtype(kind) if pa.types.is_nested(kind) else None,
         use_threads=False,
     )
     return frame

@@ -11,21 +11,18 @@ import pandas as pd
 from sbcray.analysis import power
 from sbcray.analysis.checks.record import Statistic, Test
 from sbcray.analysis.checks.uniformity import LOCATION
+from sbcray.analysis.doubts import sentence
 from sbcray.analysis.families import Family, families
-from sbcray.analysis.findings import Diagnosis, Finding
+from sbcray.analysis.findings import Finding
 from sbcray.analysis.health import Health
 from sbcray.analysis.stopping import SequentialTest
 from sbcray.analysis.table import RankTable
 from sbcray.errors import SBCError
 from sbcray.interfaces import LOG_DENSITY
+from sbcray.records import Cause, Diagnosis, Doubt
 from sbcray.values import Array
 
 ALPHA = 0.05
-PRIOR_ALONE = (
-    "Only the prior alone disagrees with the truths. That is a wrong prior, unless the generator "
-    "discards simulations by their data: such a generator should use Rejection, or be checked "
-    "with run."
-)
 _LEAST_ALPHA = 1e-9
 
 Status = Literal["pass", "fail", "inconclusive"]
@@ -75,6 +72,9 @@ class Verdict:
     ranking: list[str] = field(repr=False)
     """Every tested quantity's label, the most suspect first."""
 
+    causes: frozenset[Cause] = field(repr=False)
+    """Those of the `doubts` that are about the truths or the screen, for code to read."""
+
     diagnosed: list[Diagnosis] = field(default_factory=list, repr=False)
 
     @property
@@ -101,8 +101,6 @@ def judge(
     alpha = settings.alpha_each(len(tables))
     findings: list[tuple[float, Finding]] = []
     suspects: list[tuple[float, str]] = []
-    failing: set[str] = set()
-    reservations: list[str] = []
     detectable: list[tuple[float, float]] = []
     p_value = 1.0
     for backend, whole in tables.items():
@@ -119,23 +117,25 @@ def judge(
                 test, found = family.tests[row], float(corrected[row, column])
                 finding = _finding(backend, family.table, column, test, statistics[row], found)
                 findings.append((final[row, column], finding))
-                if family.table.decisive[column]:
-                    failing.add(backend)
-                else:
-                    reservations.append(table.provisional.get(finding.name, PRIOR_ALONE))
             if not family.table.members:
                 suspects += zip(final.min(axis=0), family.table.variables, strict=True)
             if LOCATION in family.tests:
                 detectable.append(power.detectable(family.table, alpha * family.unit_shares.min()))
 
-    doubts = [] if failing else list(dict.fromkeys(reservations))
-    doubts += _doubts(health, at_fault={finding.backend for _, finding in findings})
-    status: Status = "fail" if failing else "inconclusive" if doubts else "pass"
+    excuses = [tables[finding.backend].stage.excuse(finding.quantity) for _, finding in findings]
+    fails = not all(excuses)
+    excused: list[Doubt] = [] if fails else list(filter(None, excuses))
+    of_truths = [doubt for table in tables.values() for doubt in table.stage.failed_truths]
+    of_fits = _doubts(health, at_fault={finding.backend for _, finding in findings})
+    doubts = list(dict.fromkeys([*map(sentence, excused), *of_fits, *map(sentence, of_truths)]))
+    status: Status = "fail" if fails else "inconclusive" if doubts else "pass"
     findings.sort(key=lambda pair: (pair[1].p_value, pair[0]))
     suspects.sort(key=lambda pair: pair[0])
     ranking = list(dict.fromkeys(variable for _, variable in suspects))
     bias, scale = np.max(detectable or [(np.inf, np.inf)], axis=0).tolist()
-    return Verdict(status, p_value, [f for _, f in findings], doubts, bias, scale, ranking)
+    details = [finding for _, finding in findings]
+    causes = frozenset(doubt.cause for doubt in excused + of_truths)
+    return Verdict(status, p_value, details, doubts, bias, scale, ranking, causes)
 
 
 def _p_values(family: Family, alpha: float, overall: float) -> tuple[list[Statistic], Array]:
@@ -153,12 +153,12 @@ def _p_values(family: Family, alpha: float, overall: float) -> tuple[list[Statis
 def _finding(
     backend: str, table: RankTable, column: int, test: Test, statistic: Statistic, p_value: float
 ) -> Finding:
-    variable, name = table.variables[column], table.names[column]
-    explain = test.explain_density if name == LOG_DENSITY else test.explain
+    quantity = table.quantities[column]
+    explain = test.explain_density if quantity.name == LOG_DENSITY else test.explain
     fault, size = explain(table, column, statistic)
     covariate = statistic.covariates[column] if statistic.covariates else None
     return Finding(
-        backend, variable, name, test.name, p_value, fault, size, covariate, test.of_dependence
+        backend, quantity, test.name, p_value, fault, size, covariate, test.of_dependence
     )
 
 

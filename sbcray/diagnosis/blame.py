@@ -7,12 +7,12 @@ alone says which priors are wrong, and what those cannot explain is the likeliho
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from sbcray.analysis.findings import Diagnosis, Finding
+from sbcray.analysis.findings import Finding
 from sbcray.diagnosis import wording
 from sbcray.diagnosis.inquiry import Inquiry, Weight
 from sbcray.errors import listed
 from sbcray.model import Source, Statement
-from sbcray.screen.directions import is_of_prior, without_prior
+from sbcray.records import Diagnosis, Quantity
 
 # The log likelihood by which one statement must beat another to be named.
 _MARGIN = 4
@@ -27,15 +27,15 @@ def diagnose(inquiry: Inquiry, found: Sequence[Finding]) -> list[Diagnosis]:
     findings = inquiry.findings or [f for f in found if f.test != "support"]
     findings = sorted(findings, key=lambda f: f.fault.vague or f.test == "extremes")
     explained: set[str] = set()
-    for name, own in _by_parameter(inquiry, [f for f in findings if is_of_prior(f.variable)]):
-        partners = {finding.covariate[0] for finding in own if finding.covariate}
+    for name, own in _by_parameter(inquiry, [f for f in findings if f.quantity.prior_alone]):
+        partners = {finding.fault.partner for finding in own}
         only_partners = all(finding.test == "coordinates" for finding in own)
-        if not (name in explained or (only_partners and _names(partners) & explained)):
+        if not (name in explained or (only_partners and partners & explained)):
             diagnosis, statement = _of_prior(inquiry, name, own)
             diagnoses.append(diagnosis)
             explained |= statement.reads if statement else set()
         explained.add(name)
-    rest = [f for f in findings if not is_of_prior(f.variable) and f.name not in explained]
+    rest = [f for f in findings if not f.quantity.prior_alone and f.name not in explained]
     if rest:
         diagnoses.append(_of_density(inquiry, rest))
     if inquiry.findings:
@@ -43,8 +43,8 @@ def diagnose(inquiry: Inquiry, found: Sequence[Finding]) -> list[Diagnosis]:
     return [replace(d, message=f"{d.message} {wording.WEAK}") for d in diagnoses]
 
 
-def _names(labels: set[str]) -> set[str]:
-    return {label.partition("[")[0].partition(" ")[0] for label in labels}
+def _quantities(findings: list[Finding]) -> list[Quantity]:
+    return list(dict.fromkeys(finding.quantity for finding in findings))
 
 
 def _by_parameter(inquiry: Inquiry, findings: list[Finding]) -> list[tuple[str, list[Finding]]]:
@@ -71,14 +71,18 @@ def _of_support(inquiry: Inquiry) -> Iterator[Diagnosis]:
     if error.name:
         declared = screen.declarations.get(error.name)
         message = f"The truth of {error.name} breaks its constraint in {share}."
-        yield _diagnosis([error.name], "prior", declared.source if declared else None, message)
+        yield _diagnosis(
+            _whole([error.name]), "prior", declared.source if declared else None, message
+        )
         return
     for index in inquiry.excluding(sim)[:1]:
         statement, is_prior = screen.statements[index], index in screen.parts.prior
         names = sorted((statement.variates if is_prior else statement.reads) & screen.parameters)
         subject = "the truth" if is_prior else "the data"
         message = f"This statement gives {subject} no density, or raises an error, in {share}."
-        yield _diagnosis(names, "prior" if is_prior else "likelihood", statement.source, message)
+        yield _diagnosis(
+            _whole(names), "prior" if is_prior else "likelihood", statement.source, message
+        )
         return
     yield _diagnosis([], None, None, f"The truth is outside the model's support in {share}.")
 
@@ -87,53 +91,57 @@ def _of_prior(
     inquiry: Inquiry, name: str, findings: list[Finding]
 ) -> tuple[Diagnosis, Statement | None]:
     screen = inquiry.screen
-    labels = list(dict.fromkeys(finding.variable for finding in findings))
-    subject = wording.subject(labels, screen.model)
+    quantities = _quantities(findings)
+    subject = wording.subject(quantities, screen.model)
     priors = {index: screen.statements[index] for index in screen.parts.prior}
     for prior in priors.values():
         if prior.flaw and name in prior.reads - prior.variates:
-            return _diagnosis(labels, "prior", prior.source, prior.flaw), prior
+            return _diagnosis(quantities, "prior", prior.source, prior.flaw), prior
     own = [index for index, prior in priors.items() if name in (prior.variates or prior.reads)]
-    weights = [inquiry.weight(index, labels) for index in own]
+    weights = [inquiry.weight(index, quantities) for index in own]
     weights = [weight for weight in weights if weight.labels]
     if not weights:
-        return _diagnosis(labels, "prior", None, wording.no_prior(subject)), None
+        return _diagnosis(quantities, "prior", None, wording.no_prior(subject)), None
     best = max(weights, key=_preference)
     statement = screen.statements[best.statement]
     others = [screen.statements[w.statement] for w in weights if w.labels & best.labels]
     others = [other for other in others if other is not statement]
     message = wording.prior(subject, findings, best, statement, others)
-    return _diagnosis(labels, "prior", statement.source, message), statement
+    return _diagnosis(quantities, "prior", statement.source, message), statement
 
 
 def _of_density(inquiry: Inquiry, findings: list[Finding]) -> Diagnosis:
     """For findings that no wrong prior explains."""
     screen = inquiry.screen
-    labels = list(dict.fromkeys(finding.variable for finding in findings))
+    quantities = _quantities(findings)
     names = list(dict.fromkeys(finding.name for finding in findings))
-    subject = wording.subject(labels, screen.model)
+    subject = wording.subject(quantities, screen.model)
     if not screen.statements:
-        return _diagnosis(labels, None, None, wording.symptom(findings[0], screen.model))
+        return _diagnosis(quantities, None, None, wording.symptom(findings[0], screen.model))
     prior_is_clear = screen.parts.screened_alone.issuperset(names)
     suspects = screen.parts.likelihood if prior_is_clear else range(len(screen.statements))
-    weights = [inquiry.weight(s, labels) for s in suspects if screen.statements[s].reads & {*names}]
+    weights = [
+        inquiry.weight(s, quantities) for s in suspects if screen.statements[s].reads & {*names}
+    ]
     part = "likelihood" if prior_is_clear else None
 
     reached = {label for weight in weights for label in weight.labels}
-    unjoined = [label for label in labels if label not in reached]
+    unjoined = [quantity for quantity in quantities if quantity.label not in reached]
     if prior_is_clear and unjoined:
-        return _of_unjoined(inquiry, unjoined, labels)
+        return _of_unjoined(inquiry, unjoined, quantities)
 
     best = _best(weights, certain=prior_is_clear)
     if best is None:
         sources = [screen.statements[weight.statement].source for weight in weights]
-        return _diagnosis(labels, part, None, wording.unplaced(findings[0], sources, screen.model))
+        return _diagnosis(
+            quantities, part, None, wording.unplaced(findings[0], sources, screen.model)
+        )
     statement = screen.statements[best.statement]
     twins = [screen.statements[w.statement] for w in weights if w is not best]
     twins = [twin for twin in twins if twin.variates & statement.variates]
     if best.statement in screen.parts.prior:
         message = wording.prior(subject, findings, best, statement, twins)
-        return _diagnosis(labels, "prior", statement.source, message)
+        return _diagnosis(quantities, "prior", statement.source, message)
     part = "likelihood" if best.statement in screen.parts.likelihood else None
     rivals = [weight for weight in weights if weight is not best]
     return _of_likelihood(inquiry, findings, part, best, rivals)
@@ -145,27 +153,29 @@ def _of_likelihood(
     """What is wrong with the statement that `best` singles out."""
     screen = inquiry.screen
     statement = screen.statements[best.statement]
-    labels = list(dict.fromkeys(finding.variable for finding in findings))
+    quantities = _quantities(findings)
     names = list(dict.fromkeys(finding.name for finding in findings))
     for item in sorted(statement.variates & screen.varying):
         ignored, tried = inquiry.ignored_rows(item)
         if ignored:
-            return _diagnosis(labels, part, statement.source, wording.ignored(item, ignored, tried))
+            return _diagnosis(
+                quantities, part, statement.source, wording.ignored(item, ignored, tried)
+            )
     copies = [screen.statements[w.statement] for w in rivals if abs(w.gain - best.gain) < _SAME]
     miscounted = wording.miscounted(best, statement, copies)
     if miscounted:
-        return _diagnosis(labels, part, statement.source, miscounted)
+        return _diagnosis(quantities, part, statement.source, miscounted)
     negated = next(filter(inquiry.is_negated, names), None)
     if negated:
         source = _likeliest_source(statement, {negated}, screen.parameters)
-        own = [finding.variable for finding in findings if finding.name == negated]
+        own = [quantity for quantity in quantities if quantity.name == negated]
         return _diagnosis(own, part, source, wording.negated(negated))
     source = _likeliest_source(statement, set(names), screen.parameters)
-    subject = wording.subject(labels, screen.model)
+    subject = wording.subject(quantities, screen.model)
     message = wording.likelihood(findings[0], subject, statement, source, screen.model)
     if loose := _loose_parameters(inquiry):
         message += f" No statement joins {listed(loose)} to the data."
-    return _diagnosis([*labels, *loose], part, source, message)
+    return _diagnosis([*quantities, *_whole(loose)], part, source, message)
 
 
 def _loose_parameters(inquiry: Inquiry) -> list[str]:
@@ -179,7 +189,9 @@ def _loose_parameters(inquiry: Inquiry) -> list[str]:
     return sorted(screen.parameters - joined)
 
 
-def _of_unjoined(inquiry: Inquiry, unjoined: list[str], labels: list[str]) -> Diagnosis:
+def _of_unjoined(
+    inquiry: Inquiry, unjoined: list[Quantity], quantities: list[Quantity]
+) -> Diagnosis:
     """The data speak of a parameter that no likelihood reads: a term or a statement is missing."""
     screen = inquiry.screen
     likelihood = [screen.statements[index] for index in screen.parts.likelihood]
@@ -189,7 +201,7 @@ def _of_unjoined(inquiry: Inquiry, unjoined: list[str], labels: list[str]) -> Di
     unread = sorted(named - read) if not named & responses else []
     source = likelihood[0].source if len(likelihood) == 1 and not unread else None
     message = wording.unjoined(wording.subject(unjoined, screen.model), unread)
-    return _diagnosis([*unjoined, *labels], "likelihood", source, message)
+    return _diagnosis([*unjoined, *quantities], "likelihood", source, message)
 
 
 def _preference(weight: Weight) -> tuple[bool, float, int]:
@@ -223,9 +235,12 @@ def _likeliest_source(statement: Statement, names: set[str], parameters: frozens
     return min(feeders, key=lambda feeder: len(feeder.reads)).source
 
 
+def _whole(names: list[str]) -> list[Quantity]:
+    return [Quantity(name, name) for name in names]
+
+
 def _diagnosis(
-    labels: list[str], part: str | None, source: Source | None, message: str
+    quantities: list[Quantity], part: str | None, source: Source | None, message: str
 ) -> Diagnosis:
-    variables = list(dict.fromkeys(without_prior(label) for label in labels))
-    file, line, code = source or (None, None, "")
-    return Diagnosis(variables, part, file, line, code, message)
+    variables = list(dict.fromkeys(quantity.shown for quantity in quantities))
+    return Diagnosis(variables, part, message, *source or ())

@@ -1,26 +1,23 @@
 """The questions that a diagnosis asks of some simulations' lattices."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pandas as pd
 from scipy.special import log_softmax
 
 from sbcray.analysis.findings import Finding
 from sbcray.analysis.health import Health
-from sbcray.analysis.table import RankTable, to_frame
+from sbcray.analysis.table import RankTable, item_covariates, to_frame
 from sbcray.analysis.verdict import Settings, judge
 from sbcray.interfaces import Simulation
-from sbcray.prediction.predictor import Predictors, predicted_columns
-from sbcray.ranking.covariates import COVARIATES, covariates_of
-from sbcray.ranking.fitted import columns_of
-from sbcray.screen.directions import is_of_prior
-from sbcray.screen.lattices import Lattices, rows_of_lattices
+from sbcray.prediction.predictor import Predictors
+from sbcray.ranking.covariates import covariate_rows
+from sbcray.records import Quantity, Stage
+from sbcray.screen.lattices import Lattices, stats_of_lattices
 from sbcray.screen.screen import Screen
 from sbcray.screen.support import OutsideSupport, position_of
-from sbcray.store.batch import stats_table
 from sbcray.values import Array, Values
 
 # A second bug that is not there would send the reader astray, so this is stricter than a verdict.
@@ -75,20 +72,19 @@ class Inquiry:
         self._full = [lattices for lattices in found if lattices]
         alone = [screen.prior_lattices(sim, truth) for sim, truth in enumerate(prior_truths)]
         self._alone = [lattices for lattices in alone if lattices]
-        self._by_item = _covariates(simulations)
+        self._by_item = item_covariates(covariate_rows(s.data for s in simulations))
         self.findings = self._findings_in([*self._full, *self._alone])
 
     def _findings_in(self, every: list[Lattices]) -> list[Finding]:
-        parts = rows_of_lattices(every)
-        if not parts:
+        if not every:
             return []
-        stats = stats_table(columns_of(parts) | predicted_columns(parts, self._predictions))
-        table = replace(RankTable.of(to_frame(stats), self._by_item), screened=True)
+        stats = to_frame(stats_of_lattices(every, self._predictions))
+        table = RankTable.of(Stage("screen"), stats, self._by_item)
         return judge({"": table}, {"": Health(len(table.sims))}, Settings(_ALPHA)).details
 
-    def weight(self, statement: int, labels: Collection[str]) -> Weight:
+    def weight(self, statement: int, quantities: Sequence[Quantity]) -> Weight:
         """Along these directions, which are all of the prior alone or all of the full density."""
-        alone = is_of_prior(next(iter(labels)))
+        alone, labels = quantities[0].prior_alone, {quantity.label for quantity in quantities}
         every = [lattices.only(labels) for lattices in (self._alone if alone else self._full)]
         every = [lattices for lattices in every if lattices.directions]
         terms = self._terms(statement, every, alone)
@@ -107,7 +103,7 @@ class Inquiry:
             replace(lattices, log_weights=lattices.log_weights + (value - 1) * its_term)
             for lattices, its_term in zip(every, terms, strict=True)
         ]
-        row_labels = np.array([d.label for lattices in every for d in lattices.directions])
+        row_labels = np.array([d.quantity.label for lattices in every for d in lattices.directions])
         changing = frozenset(row_labels[np.abs(term).max(axis=1) > 1e-6].tolist())
         gain = log_likelihood(value) - log_likelihood(1)
         explains = gain > _LEAST_GAIN and not self._findings_in(mended)
@@ -180,12 +176,3 @@ class Inquiry:
                     if after == before:
                         ignored.append(tried[-1])
         return ignored, tried
-
-
-def _covariates(simulations: Sequence[Simulation]) -> pd.DataFrame:
-    rows = [
-        {"sim": sim, "name": name} | covariates
-        for sim, simulation in enumerate(simulations)
-        for name, covariates in covariates_of(simulation.data).items()
-    ]
-    return pd.DataFrame(rows, columns=["sim", "name", *COVARIATES])

@@ -1,4 +1,4 @@
-"""One diagnosis for each bug that the fits themselves can tell apart."""
+"""The diagnoses of a verdict: a screen's, or one for each bug that the ranks can tell apart."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -7,7 +7,8 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from sbcray.analysis.findings import Diagnosis, Finding
+from sbcray.analysis.doubts import sentence
+from sbcray.analysis.findings import Finding
 from sbcray.analysis.health import MOST_LOST, Health
 from sbcray.analysis.table import Members, RankTable
 from sbcray.diagnosis import sampler
@@ -15,7 +16,8 @@ from sbcray.diagnosis.patterns import Pattern, patterns
 from sbcray.errors import listed
 from sbcray.interfaces import LOG_DENSITY
 from sbcray.ranking.joint import PAIR
-from sbcray.screen.directions import without_prior
+from sbcray.records import Diagnosis
+from sbcray.store.manifest import Screening
 from sbcray.values import Array
 
 
@@ -25,19 +27,28 @@ class Case:
 
     Attributes:
         findings: Worst first.
-        cleared: A screen came first, and found nothing wrong with the model.
+        screening: The screen that gave these ranks or came before them. It may be empty.
     """
 
+    backend: str
     table: RankTable
     stats: pd.DataFrame
     fits: pd.DataFrame
     health: Health
     findings: Sequence[Finding]
-    cleared: bool
+    screening: Screening
 
     @cached_property
     def chains_apart(self) -> Pattern | None:
         return sampler.chains_apart(self.stats)
+
+    @cached_property
+    def _names(self) -> dict[str, str]:
+        return {quantity.shown: quantity.name for quantity in self.table.quantities}
+
+    def name(self, label: str) -> str:
+        """The array that an element is of. Anything else is its own name."""
+        return self._names.get(label, label)
 
     def members(self, finding: Finding) -> Members | None:
         return self.table.joint.members.get(finding.variable) if self.table.joint else None
@@ -45,29 +56,36 @@ class Case:
     def labels(self, finding: Finding) -> list[str]:
         """A quantity's own, a pair's two, or an array's name."""
         members = self.members(finding)
-        return list(dict.fromkeys(members[1:])) if members else [without_prior(finding.variable)]
+        return list(dict.fromkeys(members[1:])) if members else [finding.quantity.shown]
 
 
 def diagnoses_of(case: Case) -> list[Diagnosis]:
+    # Truths from a sampler that failed would have the screen blame an innocent line.
+    failed_truths = case.table.stage.failed_truths
+    if case.screening.diagnoses and case.findings and not failed_truths:
+        found = case.screening.diagnoses
+    else:
+        found = _of_ranks(case)
+    if not any(diagnosis.part == "sampler" for diagnosis in found):
+        found = [*(Diagnosis([], "sampler", sentence(doubt)) for doubt in failed_truths), *found]
+    return [replace(diagnosis, backend=case.backend) for diagnosis in found]
+
+
+def _of_ranks(case: Case) -> list[Diagnosis]:
     """Fits cannot tell a second bug from the first one's effects, unless it has its own pattern."""
     found = [_symptom(case, [f], "prior") for f in case.findings if f.test == "support"]
-    if not (found or case.table.screened):
+    if not (found or case.table.stage.is_screen):
         found = list(_recognised(case))
     if case.findings and not found:
         found = [_symptom(case, case.findings)]
     named = {label for diagnosis in found for label in diagnosis.variables}
-    rest = [label for finding in case.findings for label in case.labels(finding)]
-    rest = [label for label in dict.fromkeys(rest) if label not in {*named, LOG_DENSITY}]
-    rest = [label for label in rest if not _is_covered(label, named)]
+    covered = {*named, *map(case.name, named), LOG_DENSITY}  # an element stands for its array
+    labels = dict.fromkeys(label for finding in case.findings for label in case.labels(finding))
+    rest = [label for label in labels if label not in covered and case.name(label) not in named]
     if rest:
         others = f"Other quantities fail too, perhaps for this reason: {listed(rest)}."
         found[0] = replace(found[0], message=f"{found[0].message} {others}")
     return found
-
-
-def _is_covered(label: str, named: set[str]) -> bool:
-    """An element by its array, or an array by an element."""
-    return label.partition("[")[0] in named or any(other.startswith(f"{label}[") for other in named)
 
 
 def _recognised(case: Case) -> Iterator[Diagnosis]:
@@ -89,7 +107,7 @@ def _of_sampler(case: Case) -> Diagnosis | None:
     if diverges and not pattern and (region := sampler.divergent_region(case.stats)):
         message = f"The sampler diverges {region}, and may miss the posterior there."
         pattern = Pattern([region.variable], message, "pairs")
-    if case.cleared:
+    if case.screening.simulations and not case.screening.diagnoses:
         labels = dict.fromkeys(label for f in case.findings for label in case.labels(f))
         pattern = pattern or Pattern(list(labels), f"The sampler fails: {doubts[0]}", "pairs")
         message = f"{pattern.message} The screen found nothing wrong with the model."
@@ -131,7 +149,7 @@ def _warns_there(case: Case, inside: Array) -> bool:
 
 def _of_pattern(pattern: Pattern, part: str | None = None) -> Diagnosis:
     plot = (pattern.plot, pattern.variables[0]) if pattern.variables else None
-    return Diagnosis(pattern.variables, part, None, None, "", pattern.message, plot=plot)
+    return Diagnosis(pattern.variables, part, pattern.message, plot=plot)
 
 
 def _symptom(case: Case, findings: Sequence[Finding], part: str | None = None) -> Diagnosis:
@@ -149,11 +167,10 @@ def _symptom(case: Case, findings: Sequence[Finding], part: str | None = None) -
         f for f in findings if f.fault == clearest.fault and obscurity(f) == obscurity(clearest)
     ]
     labels = list(dict.fromkeys(label for finding in alike for label in case.labels(finding)))
-    arrays = {label for label in labels if "[" not in label}
-    labels = [label for label in labels if label in arrays or label.partition("[")[0] not in arrays]
+    labels = [one for one in labels if case.name(one) == one or case.name(one) not in labels]
     own = case.labels(clearest)
     message = f"For {' and '.join(own)}, {clearest.message}."
     if others := [label for label in labels if label not in own]:
         message += f" Likewise for {listed(others)}."
     plot = clearest.fault.plot, clearest.variable
-    return Diagnosis(labels, part, None, None, "", message, plot=plot)
+    return Diagnosis(labels, part, message, plot=plot)

@@ -13,12 +13,12 @@ from sbcray.analysis.table import RankTable
 from sbcray.diagnosis.patterns import LEVEL, Pattern
 from sbcray.errors import counted, listed
 from sbcray.interfaces import LOG_DENSITY
+from sbcray.ranking.convergence import APART_RHAT
 from sbcray.values import Array
 
 _TAILS = 0.1, 0.2, 0.35, 0.5
 _MOST_COLUMNS = 30
 _NEAR, _FAR = 3, 6  # in posterior sd
-_APART_RHAT = 1.5
 
 
 class Region(NamedTuple):
@@ -94,7 +94,7 @@ def _departure(scores: Array) -> float:
 
 
 def chains_apart(stats: pd.DataFrame) -> Pattern | None:
-    apart = stats[(stats["rhat"] > _APART_RHAT) & (stats["name"] != LOG_DENSITY)]
+    apart = stats[(stats["rhat"] > APART_RHAT) & (stats["name"] != LOG_DENSITY)]
     count, fits = apart["sim"].nunique(), stats["sim"].nunique()
     if count <= max(1, MOST_LOST * fits):
         return None

@@ -1,6 +1,5 @@
 """What a diagnosis says: what the evidence suggests, and no more."""
 
-import re
 from collections.abc import Sequence
 
 from sbcray.analysis.checks.dependence import OVER_SHRUNK, UNDER_SHRUNK
@@ -10,7 +9,7 @@ from sbcray.diagnosis.inquiry import Weight
 from sbcray.diagnosis.patterns import opposite
 from sbcray.errors import listed, quoted
 from sbcray.model import Model, Source, Statement
-from sbcray.screen.directions import is_of_whole_array, without_prior
+from sbcray.records import Quantity
 
 WEAK = "The evidence is weak, and may be chance: try another seed."
 _MOST_MISCOUNT = 5  # beyond this, a likelihood that is simply wrong looks miscounted too
@@ -25,24 +24,20 @@ _PRIOR_FAULTS = {
 }
 
 
-def subject(labels: Sequence[str], model: Model) -> str:
+def subject(quantities: Sequence[Quantity], model: Model) -> str:
     """Parameters by name, or one element by our label and by the program's."""
-    names = [without_prior(label).partition("[")[0] for label in labels]
-    shown = [
-        _element(without_prior(label), model) if names.count(name) == 1 else name
-        for label, name in zip(labels, names, strict=True)
-    ]
+    names = [quantity.name for quantity in quantities]
+    shown = [_element(q, model) if names.count(q.name) == 1 else q.name for q in quantities]
     return listed(list(dict.fromkeys(shown)))
 
 
-def _element(label: str, model: Model) -> str:
-    name, _, index = label.partition("[")
-    if is_of_whole_array(label) or index.startswith("free "):
-        return name
-    if not (model.first_index and re.fullmatch(r"[\d,]+]", index)):
-        return label
-    own = re.sub(r"\d+", lambda number: str(int(number[0]) + model.first_index), index)
-    return f"{label} ({name}[{own} in the program)"
+def _element(quantity: Quantity, model: Model) -> str:
+    if quantity.kind != "element":
+        return quantity.name
+    if not (model.first_index and quantity.subscripts):
+        return quantity.shown
+    own = ",".join(str(at + model.first_index) for at in quantity.subscripts)
+    return f"{quantity.shown} ({quantity.name}[{own}] in the program)"
 
 
 def no_prior(who: str) -> str:
@@ -74,10 +69,9 @@ def prior(
 
 
 def _prior_fault(finding: Finding) -> str | None:
-    label = without_prior(finding.variable)
-    if label.endswith("[sd]"):
+    if finding.quantity.kind == "sd":
         return {TOO_HIGH: _WIDE, TOO_LOW: _TIGHT}.get(finding.fault)
-    return None if "[free " in label else _PRIOR_FAULTS.get(finding.fault)
+    return None if finding.quantity.kind == "free" else _PRIOR_FAULTS.get(finding.fault)
 
 
 def miscounted(weight: Weight, statement: Statement, twins: Sequence[Statement]) -> str | None:
@@ -135,7 +129,7 @@ def unplaced(worst: Finding, sources: Sequence[Source], model: Model) -> str:
 
 
 def symptom(finding: Finding, model: Model) -> str:
-    return f"For {subject([finding.variable], model)}, {finding.message}."
+    return f"For {subject([finding.quantity], model)}, {finding.message}."
 
 
 def _place(source: Source, beside: Statement | None = None) -> str:

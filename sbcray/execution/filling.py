@@ -6,6 +6,7 @@ from sbcray.execution.backlog import Backlog
 from sbcray.execution.monitors import EarlyStop, FirstErrors
 from sbcray.execution.progress import Progress
 from sbcray.jobs.job import Job, Outcome
+from sbcray.store import migrations
 from sbcray.store.batch import Batch
 from sbcray.store.reader import Reader
 
@@ -39,7 +40,7 @@ class Filling:
         self._early = EarlyStop(stop_alpha, covariates, job) if stop_alpha else None
         if self._early:
             done = fits.filter(pc.field("status") == "ok") if retried else fits
-            self._early.add(done, stats.filter(ours))
+            self._early.add(done, migrations.stats_of(job.stage, stats.filter(ours)))
         self.backlog = Backlog(
             [*untried, *retried] if self._stop is None else [],
             lambda sim: reader.simulation(sim) if sim in stored else None,

@@ -1,14 +1,12 @@
 """Reasons to end a run before its last fit: every fit fails, or the answer is already in."""
 
-from dataclasses import replace
-
 import pyarrow as pa
 import pyarrow.compute as pc
 from scipy.special import bdtrc
 
 from sbcray.analysis.health import MOST_LOST
 from sbcray.analysis.stopping import SequentialTest
-from sbcray.analysis.table import COVARIATE_COLUMNS, RANK_COLUMNS, RankTable, to_frame
+from sbcray.analysis.table import RANK_COLUMNS, RankTable, item_covariates, to_frame
 from sbcray.errors import SBCError, error_kind
 from sbcray.jobs.job import Job
 from sbcray.store.batch import Batch
@@ -83,10 +81,10 @@ class EarlyStop:
         fits, self._fits = self._split(self._fits)
         stats, self._stats = self._split(self._stats)
         covariates, self._covariates = self._split(self._covariates)
-        data = covariates.filter(pc.equal(covariates["role"], "data")).select(COVARIATE_COLUMNS)
-        table = RankTable.of(to_frame(stats.select(RANK_COLUMNS)), to_frame(data))
-        table = table.with_joint(fits["sim"].to_numpy(), fits["joint"])
-        self.test.feed(replace(table, provisional=self._job.provisional))
+        ranks = to_frame(
+            stats.select([name for name in stats.column_names if name in RANK_COLUMNS])
+        )
+        self.test.feed(RankTable.of(self._job.stage, ranks, item_covariates(covariates), fits))
         if self._job.gives_up:
             self._count_unreliable(stats)
 

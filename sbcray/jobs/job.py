@@ -10,6 +10,7 @@ from itertools import count
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from sbcray.errors import SBCError, headline, quoted, within
 from sbcray.interfaces import (
@@ -21,7 +22,7 @@ from sbcray.interfaces import (
     as_simulation,
 )
 from sbcray.jobs.refitting import Final, final_fit, fits_of
-from sbcray.prediction.predictor import Predictors, predicted_columns
+from sbcray.prediction.predictor import Prediction, Predictors, predicted_columns
 from sbcray.ranking import convergence
 from sbcray.ranking.covariates import covariates_of
 from sbcray.ranking.derived import Derived
@@ -30,6 +31,7 @@ from sbcray.ranking.fitted import FittedSimulation, Rows, ScalarDraws, columns_o
 from sbcray.ranking.joint import joint_ranks
 from sbcray.ranking.scalars import Patterns, Scalars, chosen, unmatched
 from sbcray.ranking.weights import WEIGHTS_ESS, effective_size
+from sbcray.records import Stage
 from sbcray.store.batch import Batch, BatchBuilder, check_diagnostics, fits_table, stats_table
 from sbcray.streams import Purpose, seeded_stream
 from sbcray.usercode.output import recorded_output, shortened
@@ -98,7 +100,7 @@ class Job:
     compile_seconds: float = 0  # spent outside `setup`, which a worker would spend again
     predictors: Predictors = field(default_factory=Predictors)
     gives_up: bool = False  # once too many fits are unreliable for a pass
-    provisional: Mapping[str, str] = field(default_factory=dict)  # these stop no run
+    stage: Stage = field(default_factory=Stage)
 
     unit: ClassVar[str] = "fit"
 
@@ -126,48 +128,46 @@ class Job:
         self.predictors.predict({})  # so that learning them is no part of a batch's time
         started, builder, error = time.perf_counter(), BatchBuilder(self.fit_set), None
         fits: list[dict[str, Any]] = []
-        stats: list[Any] = []
+        parts: list[Any] = []
         data: dict[int, Values] = {}
         for task in tasks:
             try:
                 simulation = self._simulation(task)
                 with within(f'Simulation {task.sim}, backend "{self.name}"'):
-                    row, rows = self._outcome(task, simulation, builder)
+                    if task.failure:
+                        row, rows = (
+                            {"status": task.failure[0], "error": task.failure[1]},
+                            list[Any](),
+                        )
+                    else:
+                        row, rows = self._work_on(task, simulation, builder)
             except SBCError as fatal:
                 error = fatal
                 break
             if task.simulation is None:
                 builder.add_simulation(task.sim, simulation, covariates_of(simulation.data))
             fits.append({"sim": task.sim, "seed": self.seed, "stream": task.sim} | row)
-            stats += rows
+            parts += rows
             data[task.sim] = simulation.data
             is_full = time.perf_counter() - started > seconds or builder.size > BATCH_BYTES
             if is_full and self.block == 1:
                 break
-        parts = self._summarised(stats)
-        columns = columns_of(parts) | predicted_columns(parts, self.predictors.predict(data))
-        batch = builder.batch(stats_table(columns), fits_table(fits))
+        batch = builder.batch(self._stats(parts, self.predictors.predict(data)), fits_table(fits))
         slowest = max((row.get("seconds", 0) for row in fits), default=0)
         return Outcome(batch, time.perf_counter() - started, slowest, error)
 
     def _simulation(self, task: Task) -> Simulation:
         return task.simulation or simulate(self.generator, self.seed, task.sim)
 
-    def _summarised(self, parts: list[Any]) -> list[Rows]:
+    def _stats(self, parts: list[Any], predictions: Mapping[int, Prediction]) -> pa.Table:
         # The log densities are summarised last and together, which shares NumPy's overhead.
-        return list(rows_of(sorted(parts, key=lambda part: isinstance(part, ScalarDraws))))
-
-    def _outcome(
-        self, task: Task, simulation: Simulation, builder: BatchBuilder
-    ) -> tuple[dict[str, Any], list[Any]]:
-        if task.failure:
-            return {"status": task.failure[0], "error": task.failure[1]}, []
-        return self._work_on(task, simulation, builder)
+        rows = list(rows_of(sorted(parts, key=lambda part: isinstance(part, ScalarDraws))))
+        return stats_table(columns_of(rows) | predicted_columns(rows, predictions))
 
     def _work_on(
         self, task: Task, simulation: Simulation, builder: BatchBuilder
     ) -> tuple[dict[str, Any], list[Any]]:
-        """The fit's row, and what `_summarised` turns into its stats."""
+        """The fit's row, and what `_stats` turns into its stats."""
         with recorded_output() as output:
             started = time.perf_counter()
             try:

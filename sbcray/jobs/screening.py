@@ -1,16 +1,20 @@
 """The screen as a job, so that it shares the fits' tasks, workers, store and early stopping."""
 
+from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from time import perf_counter
 from typing import Any, ClassVar
 
+import pyarrow as pa
+
 from sbcray.errors import SBCError
 from sbcray.interfaces import Backend, Generator, Simulation
 from sbcray.jobs.job import Job, Task, failure_text, set_up, simulate
 from sbcray.model import NoDensity
+from sbcray.prediction.predictor import Prediction
 from sbcray.ranking.fitted import Rows
-from sbcray.screen.lattices import Lattices, rows_of_lattices
+from sbcray.screen.lattices import Lattices, stats_of_lattices
 from sbcray.screen.plugin_model import PluginModel
 from sbcray.screen.screen import PILOTS, Screen, outside_support
 from sbcray.screen.support import OutsideSupport
@@ -82,6 +86,7 @@ class ScreenJob(Job):
             parts.append(self.screen.prior_lattices(sim, truth or {}))
         return row | {"seconds": perf_counter() - started}, [part for part in parts if part]
 
-    def _summarised(self, parts: list[Any]) -> list[Rows]:
+    def _stats(self, parts: list[Any], predictions: Mapping[int, Prediction]) -> pa.Table:
         lattices = [part for part in parts if isinstance(part, Lattices)]
-        return [*rows_of_lattices(lattices), *(part for part in parts if isinstance(part, Rows))]
+        outside = [part for part in parts if isinstance(part, Rows)]
+        return stats_of_lattices(lattices, predictions, outside)

@@ -19,7 +19,7 @@ LOWEST_ESS = 40
 UNRELIABLE_ESS = 10
 UNRELIABLE_RHAT = 1.2
 _SLOWEST = 3
-_APART_RHAT = 1.4  # one chain of four, far from the rest, gives 1.53
+APART_RHAT = 1.4  # one chain of four, far from the rest, gives 1.53
 
 
 def converged(columns: dict[str, Array], wanted_ess: int = WANTED_ESS) -> bool:
@@ -40,7 +40,7 @@ def in_separate_modes(draws: Array, columns: dict[str, Array]) -> bool:
 
     `draws` are shaped ``(scalar, chain, draw)``.
     """
-    apart = draws[columns["rhat"] > _APART_RHAT]
+    apart = draws[columns["rhat"] > APART_RHAT]
     alone = describe(apart.reshape(-1, 1, draws.shape[2]))
     return bool(len(apart) and (alone["ess_bulk"] > 2 * UNRELIABLE_ESS).all())
 

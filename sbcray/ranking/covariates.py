@@ -1,7 +1,11 @@
 """The few numbers of each data item that ranks are tested against."""
 
-import numpy as np
+from collections.abc import Iterable
 
+import numpy as np
+import pyarrow as pa
+
+from sbcray.store import batch
 from sbcray.values import NUMBERS, Array, Values
 
 COVARIATES = ("mean", "sd", "trend", "first_row", "last_row")
@@ -13,6 +17,17 @@ def covariates_of(data: Values) -> dict[str, dict[str, float]]:
         name: dict(zip(COVARIATES, _of_item(np.asarray(item)), strict=False))
         for name, item in data.items()
     }
+
+
+def covariate_rows(every: Iterable[Values]) -> pa.Table:
+    """The rows that a store would give for simulations 0, 1, ... with these data."""
+    rows: list[Values] = []
+    for sim, data in enumerate(every):
+        about: Values = {"sim": sim, "attempts": 1}
+        rows.append(about | {"role": "truth"})
+        for name, covariates in covariates_of(data).items():
+            rows.append(about | {"role": "data", "name": name} | covariates)
+    return pa.Table.from_pylist(rows, batch.COVARIATES)
 
 
 def _of_item(item: Array) -> tuple[float, ...]:

@@ -6,6 +6,7 @@ Bürkner (2021), arXiv 1903.08008, with the conventions of R's posterior package
 
 from collections.abc import Iterable
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from scipy import fft
@@ -45,8 +46,8 @@ def by_scalar(variables: Iterable[Array]) -> Array:
     return np.concatenate(flat, axis=2, dtype=float).transpose(2, 0, 1)
 
 
-def smaller_ess(columns: dict[str, Array]) -> Array:
-    """The smaller of bulk and tail ESS, or bulk where tail is undefined."""
+def smaller_ess(columns: Any) -> Array:
+    """The smaller of bulk and tail ESS, or bulk where tail is undefined, in a dict or frame."""
     return np.asarray(np.fmin(columns["ess_bulk"], columns["ess_tail"]))
 
 

@@ -95,7 +95,7 @@ def _pointed_to(view: View) -> Iterator[str]:
         health = view.health[backend]
         warned = health.sampler_doubts(found=True) and not health.with_nan
         named = any(d.backend == backend and d.plot and d.plot[0] == "pairs" for d in diagnoses)
-        if (warned or named) and made.keep_draws and not view.screened:
+        if (warned or named) and made.keep_draws:
             yield _image(plot.pairs(view, backend=backend), f"pairs of the worst fit of {backend}")
 
 

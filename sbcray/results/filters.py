@@ -14,7 +14,6 @@ from sbcray.errors import SBCError, headline, quoted
 from sbcray.ranking.levels import Choice, as_choice, assign, left_out
 from sbcray.ranking.scalars import Patterns, chosen, unmatched
 from sbcray.results.view import View, public
-from sbcray.screen.directions import is_of_prior
 from sbcray.store.manifest import Dropped
 from sbcray.usercode.arguments import DataRule, refuse_parameters
 from sbcray.values import Array
@@ -30,10 +29,10 @@ def where(view: View, rule: str | Callable[..., Any], scope: dict[str, Any]) -> 
         rows = view.of_backend(gone, backend)
         dropped.append(Dropped(backend, text, len(rows), int((rows["status"] != "ok").sum())))
     view = replace(view.keeping(keep), dropped=(*view.dropped, *dropped))
-    if not view.screened:
+    if not view.stage.is_screen:
         return view
     # The truths that are left no longer follow the prior.
-    alone = view.stats["variable"].map(is_of_prior).astype(bool)
+    alone = view.stats["quantity"].struct.field("prior_alone").fillna(False)
     return replace(view, stats=view.stats[~alone].reset_index(drop=True))
 
 

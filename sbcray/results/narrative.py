@@ -6,12 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from sbcray.analysis.findings import Diagnosis
+from sbcray.analysis.health import chain_ess
 from sbcray.errors import counted, error_kind, listed, near
 from sbcray.interfaces import LOG_DENSITY
 from sbcray.ranking.chains import NOTICES
 from sbcray.ranking.convergence import LOWEST_ESS, RHAT_LIMIT
 from sbcray.ranking.levels import LEVELS
+from sbcray.records import Diagnosis
 from sbcray.results.reranking import too_little_thinning
 from sbcray.results.scope import scope
 from sbcray.results.view import View
@@ -61,7 +62,7 @@ class Narrative:
             remarks.append(
                 f"results.verdict.findings has the {len(verdict.details):,} tests that rejected."
             )
-        remarks += view.said_by_generator("remarks")
+        remarks += view.generator.get("settings", {}).get("remarks", ())
         return cls(
             verdict.status,
             _headline(view),
@@ -90,7 +91,7 @@ def _headline(view: View) -> str:
     verdict = view.verdict
     simulations = counted(view.fits["sim"].nunique(), "simulation")
     p_value = p_text(verdict.p_value)
-    if view.screened:
+    if view.stage.is_screen:
         disagrees = "disagrees" if verdict.status == "fail" else "may disagree"
         found = f"the model {disagrees} with the generator" if verdict.details else "nothing found"
         return f"{found} ({simulations} screened, no fits; {p_value})"
@@ -125,14 +126,11 @@ def _diagnosed(diagnosis: Diagnosis, view: View) -> Point:
 
 def _about_screens(view: View) -> Iterator[str]:
     status, screens = view.verdict.status, [view.screens[b] for b in view.sets if b in view.screens]
-    if view.screened and status == "pass":
-        yield "A screen says nothing about the sampler. study.check() tests that too."
-    elif (
-        not view.screened
-        and screens
-        and not any(d.part for d in view.verdict.diagnosed)
-        and not any(screen.diagnoses for screen in screens)
-    ):
+    has_cause = any(d.part for d in view.verdict.diagnosed) or any(s.diagnoses for s in screens)
+    if view.stage.is_screen:
+        if status == "pass":
+            yield "A screen says nothing about the sampler. study.check() tests that too."
+    elif screens and not has_cause:
         simulations = counted(screens[0].simulations, "simulation")
         yield f"First, a screen of {simulations} found nothing wrong with the model."
     elif status == "fail" and not screens and _could_be_screened(view):
@@ -143,7 +141,7 @@ def _about_screens(view: View) -> Iterator[str]:
 
 def _could_be_screened(view: View) -> bool:
     has_density = (view.stats["name"] == LOG_DENSITY).any()
-    return bool(has_density) and not view.said_by_generator("doubts")
+    return bool(has_density) and not view.stage.failed_truths
 
 
 def _suspect_samplers(view: View) -> set[str]:
@@ -174,11 +172,9 @@ def _constants(view: View) -> list[str]:
 def _about_fits(view: View, backend: str) -> tuple[str, list[str]]:
     fits, stats = view.of_backend(view.fits, backend), view.of_backend(view.stats, backend)
     health = view.health[backend]
-    done = (
-        f"{counted(health.fits, 'simulation')} screened"
-        if view.screened
-        else counted(health.fits, "fit")
-    )
+    done = counted(health.fits, "fit")
+    if view.stage.is_screen:
+        done = f"{counted(health.fits, 'simulation')} screened"
     count = f'Backend "{backend}": {done}, {health.failed:,} failed'
     if fits["seconds"].notna().any():
         count += f", {1000 * fits['seconds'].mean():,.1f} ms each"
@@ -186,7 +182,7 @@ def _about_fits(view: View, backend: str) -> tuple[str, list[str]]:
     notes += [*_notices(fits), *_warnings(fits, stats)]
     if view.thinning and (note := too_little_thinning(stats)):
         notes.append(note)
-    if len(view.sets[backend].settings.get("budgets", ())) > 1 and not view.screened:
+    if len(view.sets[backend].settings.get("budgets", ())) > 1:
         notes.append(_AUTOMATIC)
     if (attempts := fits["_attempts"].sum()) > len(fits):
         notes.append(f"The generator's acceptance rate was {100 * len(fits) / attempts:.3g}%.")
@@ -226,14 +222,12 @@ def _warnings(fits: pd.DataFrame, stats: pd.DataFrame) -> Iterator[str]:
     def per_fit(values: "pd.Series[float]") -> "pd.Series[float]":
         return fits["sim"].map(values.groupby(stats["sim"]).max()).astype(float)
 
-    ess = pd.Series(np.fmin(stats["ess_bulk"], stats["ess_tail"])).where(stats["rhat"].notna())
-    rhat = per_fit(stats["rhat"])
     excesses = {  # each is positive where the warning applies, and largest for the worst fit
         "had divergences": column("divergences"),
         "hit the maximum tree depth": column("treedepth_hits"),
         f"had an E-BFMI below {_LOW_BFMI}": _LOW_BFMI - column("min_bfmi"),
-        f"had an R-hat above {RHAT_LIMIT}": rhat - RHAT_LIMIT,
-        f"had an ESS below {LOWEST_ESS}": per_fit(LOWEST_ESS - ess),
+        f"had an R-hat above {RHAT_LIMIT}": per_fit(stats["rhat"]) - RHAT_LIMIT,
+        f"had an ESS below {LOWEST_ESS}": per_fit(LOWEST_ESS - chain_ess(stats)),
         "had NaN draws": per_fit(stats["nan_draws"]),
     }
     for text, excess in excesses.items():
@@ -257,7 +251,7 @@ def _notices(fits: pd.DataFrame) -> Iterator[str]:
 def _unread(view: View, backend: str) -> Iterator[str]:
     # After an early stop the store holds a few fits more, which change nothing.
     stopped = view.settings.stop_early and view.verdict.status == "fail"
-    if (count := view.unread.get(backend)) and not (stopped or view.screened):
+    if (count := view.unread.get(backend)) and not (stopped or view.stage.is_screen):
         yield (
             f"These are the simulations that the run asked for. The store has {count:,} more, "
             "which sbcray.load reads too, so its verdict may differ."

@@ -9,6 +9,7 @@ from sbcray.errors import SBCError, counted, quoted
 from sbcray.interfaces import LOG_DENSITY
 from sbcray.results.reranking import in_order
 from sbcray.results.view import View
+from sbcray.store.manifest import FitSet
 
 
 def pooled(first: View, second: View) -> View:
@@ -27,10 +28,7 @@ def pooled(first: View, second: View) -> View:
         return [earlier, later.assign(sim=later["sim"] + shift)]
 
     return View(
-        {
-            name: replace(made, keep_draws=made.keep_draws and second.sets[name].keep_draws)
-            for name, made in first.sets.items()
-        },
+        {name: _both_sets(made, second.sets[name]) for name, made in first.sets.items()},
         in_order(first, both("fits")),
         in_order(first, both("stats")),
         pd.concat(both("covariates")),
@@ -47,6 +45,13 @@ def pooled(first: View, second: View) -> View:
         screens=second.screens
         | {k: v for k, v in first.screens.items() if v.diagnoses or k not in second.screens},
     )
+
+
+def _both_sets(first: FitSet, second: FitSet) -> FitSet:
+    """A doubt about some of the ranks is a doubt about them all."""
+    doubts = tuple(dict.fromkeys(first.stage.doubts + second.stage.doubts))
+    stage = replace(first.stage, doubts=doubts)
+    return replace(first, keep_draws=first.keep_draws and second.keep_draws, stage=stage)
 
 
 def _same_generator(first: View, second: View) -> bool:

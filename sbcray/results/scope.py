@@ -11,7 +11,6 @@ from sbcray.errors import counted, listed
 from sbcray.interfaces import LOG_DENSITY
 from sbcray.ranking.joint import PAIR
 from sbcray.results.view import View
-from sbcray.screen.directions import is_of_whole_array
 
 
 def scope(view: View) -> list[str]:
@@ -28,9 +27,9 @@ def scope(view: View) -> list[str]:
 
 
 def _covered(table: RankTable) -> Iterator[str]:
-    own = "along each direction" if table.screened else "of each quantity"
+    own = "along each direction" if table.stage.is_screen else "of each quantity"
     yield f"the ranks {own}" + (", and their dependence on the data" if _has_data(table) else "")
-    if table.screened and len(set(table.names)) > 1:
+    if table.stage.is_screen and len(set(table.names)) > 1:
         yield "how each parameter depends on the others"
     if exact := [label for label in table.variables if label in table.chances]:
         yield f"the bias and confidence of the probabilities of {listed(exact)}"
@@ -43,13 +42,8 @@ def _covered(table: RankTable) -> Iterator[str]:
 
 def _missed(table: RankTable) -> Iterator[str]:
     own = [label for label in table.columns(~table.of_prior).variables if label != LOG_DENSITY]
-    if table.screened:
-        arrays = [
-            name
-            for name, label in zip(table.names, table.variables, strict=True)
-            if is_of_whole_array(label)
-        ]
-        if arrays:
+    if table.stage.is_screen:
+        if arrays := [each.name for each in table.quantities if each.is_of_whole_array]:
             yield f"single elements of {listed(list(dict.fromkeys(arrays)))}"
     elif len(own) > 1:
         paired = {label for pair in _pairs(table) for label in pair}

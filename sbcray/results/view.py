@@ -11,9 +11,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sbcray.analysis.findings import Diagnosis, Finding
+from sbcray.analysis.findings import Finding
 from sbcray.analysis.health import Health
-from sbcray.analysis.table import COVARIATE_COLUMNS, RankTable, to_frame
+from sbcray.analysis.table import RankTable, item_covariates, to_frame
 from sbcray.analysis.verdict import Settings, Verdict, judge
 from sbcray.diagnosis.of_fits import Case, diagnoses_of
 from sbcray.errors import SBCError, quoted
@@ -21,6 +21,8 @@ from sbcray.interfaces import Simulation
 from sbcray.ranking.derived import Derived
 from sbcray.ranking.fitted import FittedSimulation
 from sbcray.ranking.stats import Thinning
+from sbcray.records import Stage
+from sbcray.store import migrations
 from sbcray.store.arrays import Roles
 from sbcray.store.batch import FITS, fit_of
 from sbcray.store.manifest import Dropped, FitSet, Manifest, Screening
@@ -113,13 +115,15 @@ class View:
         frame = to_frame(fits.drop_columns(unused)).rename(
             columns={name: f"_{name}" for name in HIDDEN}
         )
-        simulations = to_frame(covariates)
-        attempts = simulations.groupby("sim")["attempts"].first()
+        attempts = (
+            to_frame(covariates.select(["sim", "attempts"])).groupby("sim")["attempts"].first()
+        )
+        sets = {name: manifest.sets[key] for name, key in manifest.backends.items()}
         return cls(
-            {name: manifest.sets[key] for name, key in manifest.backends.items()},
+            sets,
             frame.assign(_reader=0, _stored_sim=frame["sim"], _attempts=frame["sim"].map(attempts)),
-            to_frame(current(stats).drop_columns("set")),
-            simulations.loc[simulations["role"] == "data", COVARIATE_COLUMNS],
+            to_frame(migrations.stats_of(_stage(sets), current(stats)).drop_columns("set")),
+            item_covariates(covariates),
             (reader,),
             tuple(manifest.dropped),
             Thinning(*manifest.thinning) if manifest.thinning else None,
@@ -178,19 +182,17 @@ class View:
 
     def _table(self, backend: str) -> RankTable:
         fits = self.of_backend(self.fits, backend)
-        table = RankTable.of(self.of_backend(self.by_quantity, backend), self.covariates)
-        table = table.with_joint(fits["sim"].to_numpy(), pa.array(fits["_joint"]))
+        joint = pa.table({"sim": fits["sim"], "joint": fits["_joint"]})
+        stats = self.of_backend(self.by_quantity, backend)
+        table = RankTable.of(self.sets[backend].stage, stats, self.covariates, joint)
         # A filter or a failure chooses by the data, which changes how often each outcome comes.
-        if not self.dropped and (fits["status"] == "ok").all():
-            table = replace(table, outcomes=self.generator.get("outcomes", {}))
-        if not self.screened:
+        if self.dropped or (fits["status"] != "ok").any():
             return table
-        return replace(table, screened=True, provisional=self.screens[backend].provisional)
+        return replace(table, outcomes=self.generator.get("outcomes", {}))
 
     @property
-    def screened(self) -> bool:
-        """Whether these are a screen's rows, and not those of fits."""
-        return any(made.screened for made in self.sets.values())
+    def stage(self) -> Stage:
+        return _stage(self.sets)
 
     @cached_property
     def health(self) -> dict[str, Health]:
@@ -211,33 +213,19 @@ class View:
     @cached_property
     def verdict(self) -> Verdict:
         verdict = judge(self.tables, self.health, self.settings)
-        diagnosed = [
-            replace(diagnosis, backend=backend)
-            for backend in self.sets
-            for diagnosis in self._diagnoses(backend, verdict.details)
-        ]
-        doubts = self.said_by_generator("doubts")
-        status = "inconclusive" if doubts and verdict.status == "pass" else verdict.status
-        return replace(verdict, status=status, doubts=verdict.doubts + doubts, diagnosed=diagnosed)
+        cases = (self._case(backend, verdict.details) for backend in self.sets)
+        return replace(verdict, diagnosed=[each for case in cases for each in diagnoses_of(case)])
 
-    def _diagnoses(self, backend: str, every: list[Finding]) -> list[Diagnosis]:
-        """Those that a screen stored, or what the ranks can say."""
-        findings = [finding for finding in every if finding.backend == backend]
-        screening = self.screens.get(backend, Screening())
-        doubts = self.said_by_generator("doubts")  # of the sampler that drew its truths
-        if screening.diagnoses and findings and not doubts:
-            return [Diagnosis(**fields) for fields in screening.diagnoses]
-        cleared = bool(screening.simulations) and not (self.screened or screening.diagnoses)
-        stats, fits = (self.of_backend(frame, backend) for frame in (self.by_quantity, self.fits))
-        table, health = self.tables[backend].tested, self.health[backend]
-        found = diagnoses_of(Case(table, stats, fits, health, findings, cleared))
-        if any(diagnosis.part == "sampler" for diagnosis in found):
-            return found
-        return [*(Diagnosis([], "sampler", None, None, "", doubt) for doubt in doubts), *found]
-
-    def said_by_generator(self, kind: str) -> list[str]:
-        """The "remarks" or "doubts" in its `describe`."""
-        return list(self.generator.get("settings", {}).get(kind, ()))
+    def _case(self, backend: str, every: list[Finding]) -> Case:
+        return Case(
+            backend,
+            self.tables[backend].tested,
+            self.of_backend(self.by_quantity, backend),
+            self.of_backend(self.fits, backend),
+            self.health[backend],
+            [finding for finding in every if finding.backend == backend],
+            self.screens.get(backend, Screening()),
+        )
 
     @staticmethod
     def origins(fits: pd.DataFrame) -> Iterator[Origin]:
@@ -256,7 +244,7 @@ class View:
         ), density
 
     def require_draws(self, backend: str, purpose: str) -> None:
-        if self.screened:
+        if self.stage.is_screen:
             raise SBCError(f"{purpose} needs draws, and a screen makes none. Use study.run.")
         if not self.sets[backend].keep_draws:
             raise SBCError(
@@ -270,6 +258,11 @@ class HasView(Protocol):
 
     @property
     def view(self) -> View: ...
+
+
+def _stage(sets: Mapping[str, FitSet]) -> Stage:
+    """The first backend's. All are of one kind, and have the same truths."""
+    return next((made.stage for made in sets.values()), Stage())
 
 
 def public(fits: pd.DataFrame) -> pd.DataFrame:

@@ -1,20 +1,19 @@
 """The lines through a truth, on the unconstrained scale, along which it is ranked."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
-from typing import Literal
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
+from sbcray.model import Density
 from sbcray.ranking.scalars import scalars_of
+from sbcray.records import Quantity
 from sbcray.values import Array, Coords
 
 MOST_ELEMENTS = 6
 """A larger array is screened by one random element, its mean and its sd."""
 
-_OF_PRIOR = " (prior)"
 _FIRST_ELEMENT = 2
-_WHOLE_ARRAY = "[any]", "[mean]", "[sd]"
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,30 +25,28 @@ class Direction:
         place: Where its value is among its parameter's `targets`.
     """
 
-    name: str
-    label: str
-    kind: Literal["element", "any", "mean", "sd"]
+    quantity: Quantity
     coordinates: Array
     place: int
     discrete: bool = False
 
     def chosen(self, chance: float) -> "Direction":
         """With its element chosen, if that is left to chance."""
-        if self.kind != "any":
+        if self.quantity.kind != "any":
             return self
         index = int(chance * len(self.coordinates))
-        coordinates, place = self.coordinates[index : index + 1], self.place + index
-        return replace(self, kind="element", coordinates=coordinates, place=place)
+        own = self.coordinates[index : index + 1]
+        return Direction(self.quantity, own, self.place + index, self.discrete)
 
     def value(self, position: Array) -> float:
         values = position[self.coordinates]
-        if self.kind == "sd":
+        if self.quantity.kind == "sd":
             return _log_sd(values)
-        return float(values[0] if self.kind == "element" else values.mean())
+        return float(values.mean() if self.quantity.kind == "mean" else values[0])
 
     def move(self, positions: Array, offsets: Array) -> None:
         """Change each row of `positions` in place, so that its `value` grows by its offset."""
-        if self.kind == "sd":
+        if self.quantity.kind == "sd":
             values = positions[0, self.coordinates]
             deviations = values - values.mean()
             positions[:, self.coordinates] += np.expm1(offsets)[:, None] * deviations
@@ -59,35 +56,28 @@ class Direction:
     @property
     def log_volume(self) -> int:
         """The log Jacobian of a unit move: scaling the deviations stretches all axes but one."""
-        return len(self.coordinates) - 1 if self.kind == "sd" else 0
+        return len(self.coordinates) - 1 if self.quantity.kind == "sd" else 0
 
 
-def directions_of(
-    coordinates: Mapping[str, Array],
-    shapes: Mapping[str, tuple[int, ...]],
-    discrete: Collection[str],
-    ordered: Collection[str],
-    coords: Coords,
-) -> list[Direction]:
-    """`coordinates` has each parameter's places in a position, by row-major element if it can."""
-    directions = []
+def directions_of(density: Density, coords: Coords) -> Iterator[Direction]:
+    shapes, coordinates = density.layout
     for name, places in coordinates.items():
-        is_discrete = name in discrete
+        is_discrete = name in density.discrete
         if len(places) > MOST_ELEMENTS:
-            directions.append(
-                Direction(name, f"{name}[any]", "any", places, _FIRST_ELEMENT, is_discrete)
-            )
+            any_one = Quantity(name, f"{name}[any]", "any")
+            yield Direction(any_one, places, _FIRST_ELEMENT, is_discrete)
             if not is_discrete:
-                directions.append(Direction(name, f"{name}[mean]", "mean", places, 0))
-                directions.append(Direction(name, f"{name}[sd]", "sd", places, 1))
+                yield Direction(Quantity(name, f"{name}[mean]", "mean"), places, 0)
+                yield Direction(Quantity(name, f"{name}[sd]", "sd"), places, 1)
             continue
-        labels = scalars_of(name, shapes[name], coords).labels
-        if name in ordered or len(labels) != len(places):  # its coordinates are not its elements
-            labels = [f"{name}[free {index}]" for index in range(len(places))]
-        for index, label in enumerate(labels):
-            own, place = places[index : index + 1], _FIRST_ELEMENT + index
-            directions.append(Direction(name, label, "element", own, place, is_discrete))
-    return directions
+        scalars = scalars_of(name, shapes[name], coords)
+        are_elements = name not in density.ordered and len(scalars.labels) == len(places)
+        for at in range(len(places)):
+            if are_elements:
+                quantity = Quantity(name, scalars.labels[at], subscripts=scalars.indices[at])
+            else:
+                quantity = Quantity(name, f"{name}[free {at}]", "free")
+            yield Direction(quantity, places[at : at + 1], _FIRST_ELEMENT + at, is_discrete)
 
 
 def targets(position: Array, coordinates: Mapping[str, Array]) -> dict[str, Array]:
@@ -98,20 +88,3 @@ def targets(position: Array, coordinates: Mapping[str, Array]) -> dict[str, Arra
 
 def _log_sd(values: Array) -> float:
     return float(np.log(values.std() or np.nan))
-
-
-def in_prior(label: str) -> str:
-    """The label of the same direction in the prior alone."""
-    return label + _OF_PRIOR
-
-
-def is_of_prior(label: str) -> bool:
-    return label.endswith(_OF_PRIOR)
-
-
-def without_prior(label: str) -> str:
-    return label.removesuffix(_OF_PRIOR)
-
-
-def is_of_whole_array(label: str) -> bool:
-    return without_prior(label).endswith(_WHOLE_ARRAY)

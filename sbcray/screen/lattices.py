@@ -6,19 +6,24 @@ it. Then, given the lattice, its place has chances in proportion to the density:
 step. (Kin: Besag and Clifford, 1989; Gandy and Scott, arXiv 2001.06465.)
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
+import pyarrow as pa
 from scipy.special import softmax
 
 from sbcray.model import Density
+from sbcray.prediction.predictor import Prediction, predicted_columns
 from sbcray.ranking.diagnostics import QUANTILES
 from sbcray.ranking.exact import without_draws
-from sbcray.ranking.fitted import Rows
+from sbcray.ranking.fitted import Rows, columns_of
 from sbcray.ranking.scalars import Scalars
+from sbcray.records import Quantity
 from sbcray.screen.directions import Direction
+from sbcray.store.batch import stats_table
+from sbcray.store.migrations import quantity_column
 from sbcray.values import Array
 
 POINTS = 12
@@ -71,7 +76,7 @@ class Lattices:
         return replace(self, log_weights=log_weights)
 
     def only(self, labels: Collection[str]) -> "Lattices":
-        rows = [row for row, direction in enumerate(self.directions) if direction.label in labels]
+        rows = [row for row, one in enumerate(self.directions) if one.quantity.label in labels]
         arrays = self.steps, self.places, self.noise, self.log_weights
         directions = [self.directions[row] for row in rows]
         return Lattices(self.sim, self.position, directions, *(array[rows] for array in arrays))
@@ -94,7 +99,17 @@ def log_weights_at(
     return np.where(np.isfinite(log_weights), log_weights, -np.inf)
 
 
-def rows_of_lattices(every: Sequence[Lattices]) -> list[Rows]:
+def stats_of_lattices(
+    every: Sequence[Lattices], predictions: Mapping[int, Prediction], others: Sequence[Rows] = ()
+) -> pa.Table:
+    """A screen's stats, which also say what `quantity` each row is of."""
+    rows = [*_rows(every), *others]
+    stats = stats_table(columns_of(rows) | predicted_columns(rows, predictions))
+    quantities = {direction.quantity for lattices in every for direction in lattices.directions}
+    return stats.append_column("quantity", quantity_column(list(quantities), stats["variable"]))
+
+
+def _rows(every: Sequence[Lattices]) -> list[Rows]:
     """Stats, on the unconstrained scale. Means and quantiles are those of the conditionals."""
     directions = [direction for lattices in every for direction in lattices.directions]
     if not directions:
@@ -122,10 +137,10 @@ def rows_of_lattices(every: Sequence[Lattices]) -> list[Rows]:
         columns[name] = first + steps * (place + within - 0.5)
     columns["z_score"] = (truth - mean) / sd
     sims = [lattices.sim for lattices in every for _ in lattices.directions]
-    scalars = [scalar(d.name, d.label, d.place) for d in directions]
+    scalars = [_scalar(d.quantity, d.place) for d in directions]
     return [Rows(sims, scalars, columns)]
 
 
 @lru_cache(maxsize=4096)
-def scalar(name: str, label: str, place: int = 0) -> Scalars:
-    return Scalars(name, np.array([place]), [label], [()])
+def _scalar(quantity: Quantity, place: int) -> Scalars:
+    return Scalars(quantity.name, np.array([place]), [quantity.label], [()])

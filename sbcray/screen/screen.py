@@ -10,8 +10,9 @@ from sbcray.interfaces import LOG_DENSITY, Simulation
 from sbcray.model import Density, Layout, Model, NoDensity
 from sbcray.ranking.exact import without_draws
 from sbcray.ranking.fitted import Rows
-from sbcray.screen.directions import Direction, directions_of, in_prior, targets
-from sbcray.screen.lattices import Lattices, scalar
+from sbcray.ranking.scalars import scalars_of
+from sbcray.screen.directions import Direction, directions_of, targets
+from sbcray.screen.lattices import Lattices
 from sbcray.screen.parts import parts_of
 from sbcray.screen.steps import Steps
 from sbcray.screen.support import OutsideSupport, parameters_in, position_of
@@ -170,17 +171,14 @@ class Screen:
         raise RuntimeError("The density cannot be evaluated at the truth.")
 
     def _directions_in(self, density: Density, alone: bool) -> list[Direction]:
-        shapes, coordinates = density.layout
-        key = alone, *shapes.values()
+        key = alone, *density.layout.shapes.values()
         if key not in self._directions:
             coords: Coords = {**self.model.coords, **self._pilot.coords}
-            directions = directions_of(
-                coordinates, shapes, density.discrete, density.ordered, coords
-            )
-            if alone:
-                directions = [d for d in directions if d.name in self.parts.screened_alone]
-                directions = [replace(d, label=in_prior(d.label)) for d in directions]
-            self._directions[key] = directions
+            self._directions[key] = [
+                replace(direction, quantity=direction.quantity._replace(prior_alone=alone))
+                for direction in directions_of(density, coords)
+                if not alone or direction.quantity.name in self.parts.screened_alone
+            ]
         return self._directions[key]
 
 
@@ -188,7 +186,7 @@ def outside_support(sim: int) -> Rows:
     """The row that says so, as a fit's would."""
     unknown = np.full(1, np.nan)
     columns = without_draws(np.zeros(1), unknown, unknown) | {"truth": np.array([-np.inf])}
-    return Rows([sim], [scalar(LOG_DENSITY, LOG_DENSITY)], columns)
+    return Rows([sim], [scalars_of(LOG_DENSITY, ())], columns)
 
 
 def _require_parameters(density: Density, truth: Values) -> None:

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from sbcray.model import Density
+from sbcray.records import Quantity
 from sbcray.screen.directions import Direction
 from sbcray.screen.lattices import log_weights_at
 from sbcray.values import Array
@@ -23,9 +24,9 @@ class Steps:
     """Add each pilot simulation, then ask for any simulation's steps."""
 
     def __init__(self) -> None:
-        self._measured: dict[str, dict[int, tuple[float, float]]] = defaultdict(dict)
+        self._measured: dict[Quantity, dict[int, tuple[float, float]]] = defaultdict(dict)
         self._pilots: set[int] = set()
-        self._known: dict[tuple[str, int | None], float] = {}
+        self._known: dict[tuple[Quantity, int | None], float] = {}
 
     def add(
         self, sim: int, density: Density, position: Array, directions: Sequence[Direction]
@@ -34,17 +35,17 @@ class Steps:
         chance = (sim * 0.618) % 1  # spreads the pilots over an array's elements
         chosen = [direction.chosen(chance) for direction in directions if not direction.discrete]
         for direction, sd in zip(chosen, _conditional_sds(density, position, chosen), strict=True):
-            self._measured[direction.label][sim] = sd, direction.value(position)
+            self._measured[direction.quantity][sim] = sd, direction.value(position)
 
     def of(self, sim: int, directions: Sequence[Direction]) -> Array:
         """A pilot's own steps come from the other pilots."""
         left_out = sim if sim in self._pilots else None
         for direction in directions:
-            if (direction.label, left_out) not in self._known:
-                measured = self._measured.get(direction.label, {})
+            if (direction.quantity, left_out) not in self._known:
+                measured = self._measured.get(direction.quantity, {})
                 step = 1 if direction.discrete else _step(measured, left_out)
-                self._known[direction.label, left_out] = step
-        return np.array([self._known[direction.label, left_out] for direction in directions])
+                self._known[direction.quantity, left_out] = step
+        return np.array([self._known[direction.quantity, left_out] for direction in directions])
 
 
 def _step(measured: Mapping[int, tuple[float, float]], left_out: int | None) -> float:

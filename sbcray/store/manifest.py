@@ -7,10 +7,12 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from sbcray.errors import SBCError, logger, quoted
+from sbcray.records import Diagnosis, Doubt, Stage
+from sbcray.store import migrations
 from sbcray.store.files import Entry, checksum_of
 from sbcray.store.folder import LOCK, MANIFEST, UNFINISHED, Folder
 
-FORMAT = 2
+FORMAT = 3
 SPARE = "manifest.spare.json"
 TABLES = ("arrays", "simulations", "draws", "stats", "fits")
 FILE_NAME = re.compile(r"[0-9a-f]{16}\.arrow")
@@ -27,7 +29,7 @@ class FitSet:
     settings: dict[str, Any]
     versions: dict[str, str]
     levels: dict[str, str] = field(default_factory=dict)
-    screened: bool = False
+    stage: Stage = field(default_factory=Stage)
 
 
 @dataclass(frozen=True)
@@ -36,14 +38,12 @@ class Screening:
 
     Attributes:
         caveat: Why the prior alone was not screened for some parameter.
-        provisional: For each parameter whose findings cannot fail the verdict, why not.
         listing: The file, number and text of each line of the model that a diagnosis is about.
     """
 
     simulations: int = 0
     caveat: str = ""
-    provisional: dict[str, str] = field(default_factory=dict)
-    diagnoses: list[dict[str, Any]] = field(default_factory=list)
+    diagnoses: list[Diagnosis] = field(default_factory=list)
     listing: list[list[Any]] = field(default_factory=list)
 
 
@@ -64,6 +64,7 @@ class Manifest:
         seed: None in a store of saved results, which cannot be extended.
         generator: Its fingerprint and settings.
         backends: The set of fits that each backend's name stands for now.
+        last_fitted: Likewise for the latest run that made fits, which a screen leaves as it is.
         files: For each table, its files by name, oldest first.
         saving: Results are being saved here, and are not all in yet.
     """
@@ -73,6 +74,7 @@ class Manifest:
     generator: dict[str, Any] = field(default_factory=dict)
     sets: dict[str, FitSet] = field(default_factory=dict)
     backends: dict[str, str] = field(default_factory=dict)
+    last_fitted: dict[str, str] = field(default_factory=dict)
     alpha: float = 0.05
     share: float = 1
     stop_early: bool = False
@@ -150,27 +152,35 @@ def _read(folder: Folder, name: str) -> Manifest:
 
 
 def _parsed(fields: dict[str, Any]) -> Manifest:
-    if fields["sbcray_format"] == 1:
-        files = {
-            table: {name: Entry(size) for name, size in fields["files"][table].items()}
-            for table in TABLES[1:]
-        }
-        files["arrays"] = {}
+    version = fields["sbcray_format"]
+    if version == 1:
+        migrations.from_format_1(fields)
     elif fields.pop("checksum") == _checksum(fields):
         del fields["commit"]
-        files = {table: _entries(fields["files"][table]) for table in TABLES}
     else:
         raise ValueError("its checksum has changed")
+    if version <= 2:
+        migrations.from_format_2(fields)
+    del fields["sbcray_format"]
+    files = {table: _entries(fields["files"][table]) for table in TABLES}
     if not all(FILE_NAME.fullmatch(name) for names in files.values() for name in names):
         raise ValueError("it lists a file that sbcray did not name")
-    del fields["sbcray_format"]
     records: dict[str, Any] = {
         "files": files,
-        "sets": {key: FitSet(**value) for key, value in fields["sets"].items()},
-        "screens": {name: Screening(**value) for name, value in fields.get("screens", {}).items()},
+        "sets": {key: _fit_set(**value) for key, value in fields["sets"].items()},
+        "screens": {name: _screening(**value) for name, value in fields["screens"].items()},
         "dropped": [Dropped(**value) for value in fields["dropped"]],
     }
     return Manifest(**fields | records)
+
+
+def _fit_set(stage: dict[str, Any], **rest: Any) -> FitSet:
+    doubts = (Doubt(**each | {"names": tuple(each.get("names", ()))}) for each in stage["doubts"])
+    return FitSet(stage=Stage(stage["kind"], tuple(doubts)), **rest)
+
+
+def _screening(diagnoses: list[dict[str, Any]], **rest: Any) -> Screening:
+    return Screening(diagnoses=[Diagnosis(**each) for each in diagnoses], **rest)
 
 
 def _entries(files: dict[str, dict[str, Any]]) -> dict[str, Entry]:

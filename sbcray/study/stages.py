@@ -4,12 +4,11 @@ import copy
 import math
 import time
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from sbcray.analysis.findings import Finding
-from sbcray.analysis.table import THE_PRIOR
-from sbcray.analysis.verdict import PRIOR_ALONE, Settings
+from sbcray.analysis.verdict import Settings
 from sbcray.diagnosis.blame import diagnose
 from sbcray.diagnosis.inquiry import Inquiry
 from sbcray.errors import logger
@@ -19,7 +18,7 @@ from sbcray.jobs.blocks import job_for
 from sbcray.jobs.job import Job, simulate
 from sbcray.jobs.screening import ScreenJob, prior_truths, screen_of
 from sbcray.model import NoDensity
-from sbcray.prediction.predictor import Predictors
+from sbcray.records import Diagnosis
 from sbcray.results.view import View
 from sbcray.screen.screen import Screen
 from sbcray.store.manifest import FitSet, Screening
@@ -34,15 +33,6 @@ _WANTED_EVIDENCE, _FEWEST_FOR_DIAGNOSIS, _MOST_FOR_DIAGNOSIS = 30, 60, 2000
 
 _MOST_SCREENED_BYTES = 256 * 2**20  # of data, since the store keeps every simulation
 _SMALL_SCREEN_SECONDS = 0.002  # a model that quick to screen is quick to fit
-
-_FROM_MCMC = (
-    "The truths were drawn by MCMC, so they are only nearly exact, and the screen may have found "
-    "their error. Fits can confirm it: use run or check."
-)
-_MAY_HAVE_JACOBIAN = (
-    "This parameter looks bounded, and a Jacobian in the backend's log_density would give this "
-    "finding too. Fits can confirm it: use run or check."
-)
 
 
 @dataclass(frozen=True)
@@ -64,7 +54,7 @@ class Stages:
 
     def check(self, n: int, settings: Settings, options: Options) -> View:
         # Truths from a sampler that failed would have the screen blame an innocent line.
-        if self.generator.describe().get("doubts"):
+        if self.generator.doubts():
             return self.fit(n, settings, options, screens={}, gives_up=True)
         screens = {}
         for name, backend in self.backends.items():
@@ -79,7 +69,8 @@ class Stages:
         affordable = max(n, self._affordable)
         inline = replace(options, small_inline=True)
         view = self.screen(screens, min(self.screened, affordable), settings, inline)
-        if view.verdict.status == "fail" or PRIOR_ALONE in view.verdict.doubts:
+        # Fits cannot tell a wrong prior from a generator that discards data either.
+        if view.verdict.status == "fail" or "discarded_data" in view.verdict.causes:
             return view
         is_small = view.fits["seconds"].mean() < _SMALL_SCREEN_SECONDS
         return self.fit(n, settings, inline if is_small else options, view.screens, gives_up=True)
@@ -100,18 +91,19 @@ class Stages:
         ranked, manifest = self.ranked, self.writer.manifest
         sets = staleness.fit_sets(self.generator, self.backends, ranked, manifest)
         staleness.announce_changes(manifest, sets, self.backends)
-        variables = tuple(ranked.variables) if ranked.variables else None
-        kept = variables, tuple(ranked.derived), ranked.keep_draws, ranked.unranked
-        predictors = self._teacher.predictors(n, self._ranked_part)
+        # A job must not hold this object, or the workers would need the store's libraries.
+        predictors = self._teacher.predictors(n, partial(_without, ranked.unranked))
         jobs = [
             job_for(self.backends[name])(
-                *self._basis(name, key),
-                *kept,
-                self.first,
+                **self._basis(name, *sets[name]),
+                variables=tuple(ranked.variables) if ranked.variables else None,
+                derived=tuple(ranked.derived),
+                keep_draws=ranked.keep_draws,
+                unranked=ranked.unranked,
                 predictors=predictors,
                 gives_up=gives_up,
             )
-            for name, (key, _) in sets.items()
+            for name in sets
         ]
         return self._with_outcomes(self._filled(jobs, sets, n, settings, options, screens))
 
@@ -139,19 +131,12 @@ class Stages:
             name: staleness.screen_set(self.generator, self.backends[name], screen)
             for name, (screen, _) in screens.items()
         }
-        records = {name: self._record(screen) for name, (screen, _) in screens.items()}
-        predictors = {
-            name: self._teacher.predictors(n, screen.targets_of)
-            for name, (screen, _) in screens.items()
-        }
-        jobs: list[Job] = [
+        jobs = [
             ScreenJob(
-                *self._basis(name, sets[name][0]),
-                first=self.first,
+                **self._basis(name, *sets[name]),
                 screen=screen,
                 compile_seconds=seconds,
-                predictors=predictors[name],
-                provisional=records[name].provisional,
+                predictors=self._teacher.predictors(n, screen.targets_of),
             )
             for name, (screen, seconds) in screens.items()
         ]
@@ -159,17 +144,9 @@ class Stages:
         settings = replace(
             settings, stop_early=settings.stop_early and not self.generator.from_mcmc
         )
-        view = self._filled(jobs, sets, n, settings, options, records)
-        for name, (screen, _) in screens.items():
-            count = len(view.of_backend(view.fits, name))
-            found = [finding for finding in view.verdict.details if finding.backend == name]
-            diagnoses = self._diagnoses(screen, predictors[name], found, count) if found else []
-            listing = (
-                [list(line) for line in screen.model.listing(screen.statements)] if found else []
-            )
-            records[name] = replace(
-                records[name], simulations=count, diagnoses=diagnoses, listing=listing
-            )
+        begun = {job.name: Screening(caveat=job.screen.parts.caveat) for job in jobs}
+        view = self._filled(list(jobs), sets, n, settings, options, begun)
+        records = {job.name: self._screening(job, view) for job in jobs}
         self.writer.manifest = replace(self.writer.manifest, screens=records)
         self.writer.commit()
         return replace(view, screens=records)
@@ -182,12 +159,16 @@ class Stages:
     def _affordable(self) -> int:
         return _MOST_SCREENED_BYTES // (size_in_bytes(self.first.data) + 1)
 
-    def _ranked_part(self, truth: Values) -> Values:
-        return {name: value for name, value in truth.items() if name not in self.ranked.unranked}
-
-    def _basis(self, name: str, key: str) -> tuple[Generator, Backend, str, str, int]:
-        # A copy, as each job sets its generator up.
-        return copy.copy(self.generator), self.backends[name], name, key, self.seed
+    def _basis(self, name: str, key: str, made: FitSet) -> dict[str, Any]:
+        return {
+            "generator": copy.copy(self.generator),  # as each job sets its generator up
+            "backend": self.backends[name],
+            "name": name,
+            "fit_set": key,
+            "seed": self.seed,
+            "first": self.first,
+            "stage": made.stage,
+        }
 
     def _filled(
         self,
@@ -207,18 +188,15 @@ class Stages:
         writer.commit()
         return View.of(Reader(writer.folder), totals)
 
-    def _record(self, screen: Screen) -> Screening:
-        provisional = dict.fromkeys(screen.model.constrained, _MAY_HAVE_JACOBIAN)
-        if self.generator.from_mcmc:
-            provisional = dict.fromkeys(screen.parameters, _FROM_MCMC)
-        source = self.generator.unconditioned()
-        if not (source and source.keeps_all):
-            provisional[THE_PRIOR] = PRIOR_ALONE
-        return Screening(caveat=screen.parts.caveat, provisional=provisional)
+    def _screening(self, job: ScreenJob, view: View) -> Screening:
+        screen, count = job.screen, len(view.of_backend(view.fits, job.name))
+        found = [finding for finding in view.verdict.details if finding.backend == job.name]
+        if not found:
+            return Screening(count, screen.parts.caveat)
+        listing = [list(line) for line in screen.model.listing(screen.statements)]
+        return Screening(count, screen.parts.caveat, self._diagnoses(job, found, count), listing)
 
-    def _diagnoses(
-        self, screen: Screen, predictors: Predictors, found: list[Finding], count: int
-    ) -> list[dict[str, Any]]:
+    def _diagnoses(self, job: ScreenJob, found: list[Finding], count: int) -> list[Diagnosis]:
         evidence = -math.log(max(found[0].p_value, 1e-300))
         wanted = max(count * _WANTED_EVIDENCE / evidence, _FEWEST_FOR_DIAGNOSIS)
         most = min(_MOST_FOR_DIAGNOSIS, max(self._affordable, _FEWEST_FOR_DIAGNOSIS))
@@ -226,11 +204,15 @@ class Stages:
             wanted = most = count
         sims = range(int(min(wanted, most, self.screened if self.generator.by_id else most)))
         simulations = [simulate(self.started, self.seed, sim) for sim in sims]
-        has_prior = screen.parts.screened_alone
+        has_prior = job.screen.parts.screened_alone
         truths = prior_truths(self.started, self.seed, simulations) if has_prior else []
-        inquiry = Inquiry(screen, predictors, simulations, truths)
+        inquiry = Inquiry(job.screen, job.predictors, simulations, truths)
         try:
-            return [asdict(diagnosis) for diagnosis in diagnose(inquiry, found)]
+            return diagnose(inquiry, found)
         except (NoDensity, RuntimeError) as error:  # the verdict stands without it
             logger.warning("No line can be named, as a part of the model cannot run: %s", error)
             return []
+
+
+def _without(names: frozenset[str], truth: Values) -> Values:
+    return {name: value for name, value in truth.items() if name not in names}

@@ -2,7 +2,7 @@
 
 import inspect
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,6 +11,7 @@ from sbcray.interfaces import Backend, Generator, Plugin
 from sbcray.ranking.derived import Derived
 from sbcray.ranking.fitted import RANKING_VERSION
 from sbcray.ranking.levels import Levels
+from sbcray.records import Doubt, Stage
 from sbcray.screen.screen import SCREEN_VERSION, Screen
 from sbcray.store.manifest import FitSet, Manifest
 from sbcray.usercode import settings
@@ -56,6 +57,7 @@ def fit_sets(
             settings=backend.describe() | settings.changed(libraries),
             versions=versions(used) | {"ranking": str(RANKING_VERSION)},
             levels=ranked.levels,
+            stage=Stage("fits", generator.doubts()),
         )
         sets[name] = key, record
     return sets
@@ -76,10 +78,21 @@ def screen_set(generator: Generator, backend: Backend, screen: Screen) -> tuple[
         keep_draws=False,
         settings={k: v for k, v in backend.describe().items() if k == "program"},
         versions=versions(["sbcray", "numpy", *generator.libraries]) | used,
-        screened=True,
+        stage=Stage("screen", (*generator.doubts(), *_innocent_causes(generator, screen))),
     )
     # Rejection changes no simulation that it keeps, but lets the prior alone see the others.
     return fingerprint(identity, generator.unconditioned() is generator, screen.parts.prior), record
+
+
+def _innocent_causes(generator: Generator, screen: Screen) -> Iterator[Doubt]:
+    """What could give this screen a finding although the model is right."""
+    if generator.from_mcmc:
+        yield Doubt("mcmc_truths", tuple(sorted(screen.parameters)))
+    elif screen.model.constrained:
+        yield Doubt("jacobian", tuple(sorted(screen.model.constrained)))
+    source = generator.unconditioned()
+    if not (source and source.keeps_all):
+        yield Doubt("discarded_data")
 
 
 def _identity(backend: Backend) -> str:
@@ -120,12 +133,13 @@ def announce_changes(
     manifest: Manifest, sets: dict[str, tuple[str, FitSet]], backends: dict[str, Backend]
 ) -> None:
     """Say why, for each backend that had fits and now starts anew."""
-    carries_on = any(key in manifest.backends.values() for key, _ in sets.values())
+    before = manifest.last_fitted
+    carries_on = any(key in before.values() for key, _ in sets.values())
     for name, (key, record) in sets.items():
-        earlier = manifest.backends.get(name)
+        earlier = before.get(name)
         if earlier is None and not carries_on:  # replaced under a new name
-            earlier = next(iter(manifest.backends.values()), None)
-        if earlier and key not in manifest.sets and not manifest.sets[earlier].screened:
+            earlier = next(iter(before.values()), None)
+        if earlier and key not in manifest.sets:
             twinned = sum(other.backend == record.backend for _, other in sets.values()) > 1
             logger.warning(
                 '%s, so "%s" starts a new set of fits on the same simulations. '
@@ -159,4 +173,8 @@ def recorded(manifest: Manifest, sets: dict[str, tuple[str, FitSet]]) -> Manifes
     records = dict(manifest.sets)
     for key, record in sets.values():
         records[key] = replace(record, versions=records.get(key, record).versions)
-    return replace(manifest, sets=records, backends={name: sets[name][0] for name in sets})
+    keys = {name: key for name, (key, _) in sets.items()}
+    fitted = {name: key for name, key in keys.items() if not records[key].stage.is_screen}
+    return replace(
+        manifest, sets=records, backends=keys, last_fitted=fitted or manifest.last_fitted
+    )

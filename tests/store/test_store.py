@@ -35,10 +35,10 @@ def manifest_of(store):
 
 def as_format_1(store):
     manifest = manifest_of(store) | {"sbcray_format": 1}
-    for key in ("alpha", "share", "screens", "saving", "commit", "checksum"):
+    for key in ("alpha", "share", "screens", "saving", "last_fitted", "commit", "checksum"):
         del manifest[key]
     for made in manifest["sets"].values():
-        del made["screened"]
+        del made["stage"]
     assert not manifest["files"].pop("arrays")
     for files in manifest["files"].values():
         files |= {name: entry["size"] for name, entry in files.items()}
@@ -107,7 +107,7 @@ def test_the_documented_recipe_reads_a_store_with_pyarrow_alone(tmp_path):
         ]
         return pa.concat_tables(files).to_pandas()
 
-    assert manifest["sbcray_format"] == 2
+    assert manifest["sbcray_format"] == 3
     assert set(table("fits")["set"]) == {manifest["backends"]["right_marginals"]}
     assert table("stats")["rank"].tolist() == results.stats["rank"].tolist()
     assert [list(index) for index in table("stats")["index"][:2]] == [[0], [1]]
@@ -188,8 +188,8 @@ def test_a_study_adds_to_the_store_of_format_1_and_gives_its_files_checksums(tmp
 
 
 def test_a_newer_format_is_refused_with_the_reason(tmp_path):
-    (tmp_path / "manifest.json").write_text('{"sbcray_format": 3}')
-    with pytest.raises(SBCError, match=r"format version 3.*Upgrade sbcray"):
+    (tmp_path / "manifest.json").write_text('{"sbcray_format": 4}')
+    with pytest.raises(SBCError, match=r"format version 4.*Upgrade sbcray"):
         sbcray.load(tmp_path)
 
 

@@ -9,7 +9,6 @@ from sbcray.analysis.checks.dependence import strongest
 from sbcray.analysis.checks.record import Statistic, Test
 from sbcray.analysis.findings import Explanation, Fault
 from sbcray.analysis.table import RankTable, varies
-from sbcray.screen.directions import is_of_whole_array, without_prior
 
 TRUTH = "truth"
 
@@ -17,7 +16,7 @@ TRUTH = "truth"
 def _statistic(table: RankTable, _: float) -> Statistic:
     names = np.array(table.names)
     of_prior = table.of_prior
-    of_array = np.array([is_of_whole_array(label) for label in table.variables])
+    of_array = np.array([quantity.is_of_whole_array for quantity in table.quantities])
     # An array's mean and sd move with each of its elements.
     fixed = (names[:, None] != names) | ~(of_array[:, None] | of_array)
     allowed = fixed & (of_prior[:, None] == of_prior) & varies(table.truths)
@@ -28,9 +27,10 @@ def _statistic(table: RankTable, _: float) -> Statistic:
 
 def _explain(table: RankTable, column: int, statistic: Statistic) -> Explanation:
     assert statistic.covariates
-    other = without_prior(statistic.covariates[column][0])
-    fault = Fault(f"the posterior depends on {other} in the wrong way", "dependence")
+    other = table.quantities[table.variables.index(statistic.covariates[column][0])]
+    text = f"the posterior depends on {other.shown} in the wrong way"
+    fault = Fault(text, "dependence", partner=other.name)
     return Explanation(fault, f": the rank correlates with it at {statistic.effects[column]:.2f}")
 
 
-COORDINATES = Test("coordinates", 0.25, _statistic, _explain, of_dependence=True, of_screens=True)
+COORDINATES = Test("coordinates", 0.25, _statistic, _explain, of_dependence=True)

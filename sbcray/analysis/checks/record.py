@@ -49,7 +49,6 @@ class Test:
         explain_density: The same where that column is the log density.
         bets: For stopping early. Each is made from the numbers of quantities and covariates.
         of_dependence: It tests what ranks depend on, and not their distribution.
-        of_screens: It holds for a screen's ranks alone. There, all shares shrink to make room.
     """
 
     name: str
@@ -59,4 +58,3 @@ class Test:
     explain_density: Explain = lambda *_: Explanation(MISMATCHED)
     bets: tuple[Callable[[int, int], Bet], ...] = ()
     of_dependence: bool = False
-    of_screens: bool = False

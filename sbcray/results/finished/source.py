@@ -11,7 +11,7 @@ from sbcray.interfaces import Simulation
 from sbcray.jobs.job import Job, Task
 from sbcray.prediction.predictor import predicted_columns
 from sbcray.ranking.chains import as_sampled
-from sbcray.ranking.covariates import covariates_of
+from sbcray.ranking.covariates import covariate_rows
 from sbcray.ranking.fitted import columns_of
 from sbcray.ranking.stacked import joint_column, ranked_stack
 from sbcray.results.finished.arrays import Arrays
@@ -54,7 +54,7 @@ class Finished:
         fits, stats = self._stacked(data) if is_plain else self._one_by_one()
         untimed = pa.nulls(len(fits), pa.float64())
         fits = fits.set_column(fits.column_names.index("seconds"), "seconds", untimed)
-        return fits, stats, _covariates(data)
+        return fits, stats, covariate_rows(data)
 
     def _one_by_one(self) -> tuple[pa.Table, pa.Table]:
         plugins = self._arrays, self._arrays
@@ -91,13 +91,3 @@ class Finished:
             fits.column_names.index("joint"), "joint", joint_column(keys, np.vstack(joint))
         )
         return batch.in_set(_NAME, fits), batch.in_set(_NAME, stats)
-
-
-def _covariates(data: list[Values]) -> pa.Table:
-    rows: list[Values] = []
-    for sim, items in enumerate(data):
-        about: Values = {"sim": sim, "attempts": 1}
-        rows.append(about | {"role": "truth"})
-        for name, covariates in covariates_of(items).items():
-            rows.append(about | {"role": "data", "name": name} | covariates)
-    return pa.Table.from_pylist(rows, batch.COVARIATES)
