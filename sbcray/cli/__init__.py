@@ -1,5 +1,6 @@
 """The command line. It imports the library inside each command, so that help is quick."""
 
+import inspect
 import json
 import os
 import sys
@@ -249,12 +250,18 @@ def plot(
     backend: str | None,
 ) -> None:
     """Save a plot, in the format of the file's ending."""
-    results, draw = sbcray.load(store), getattr(sbcray.plot, kind)
-    if kind in ("pairs", "comparison"):
-        results = results.select(variables or None, backend=backend)
-        figure = draw(results, sim) if kind == "pairs" else draw(results)
+    draw = getattr(sbcray.plot, kind)
+    takes = inspect.signature(draw).parameters
+    given = {"overlay": overlay or None, "sim": sim}
+    options = {name: value for name, value in given.items() if value is not None}
+    for name in options:
+        if name not in takes:
+            raise SBCError(f"The plot {kind} has no option --{name}.")
+    results = sbcray.load(store).select(backend=backend)
+    if "variables" in takes:
+        figure = draw(results, variables=variables or None, **options)
     else:
-        figure = draw(results.select(backend=backend), variables or None, overlay=overlay)
+        figure = draw(results.select(variables or None), **options)
     _require_ending(output, list(figure.canvas.get_supported_filetypes()))
     figure.savefig(output)
 

@@ -201,6 +201,51 @@ def test_the_reading_commands_work_during_a_run_and_start_no_ray(sbc, scripts):
     assert "<svg" in (scripts.folder / "pairs.svg").read_text()
 
 
+@pytest.fixture(scope="module")
+def plotted(tmp_path_factory):
+    """A store with all that any plot needs: two backends, an array and a binary quantity."""
+
+    def generator(rng):
+        return {"mu": rng.normal(size=2), "on": rng.integers(2)}, {}
+
+    def prior(data, rng):
+        return {"mu": rng.normal(size=(100, 2)), "on": rng.integers(2, size=100)}
+
+    store = tmp_path_factory.mktemp("plotted")
+    run(generator, {"a": prior, "b": lambda data, rng: prior(data, rng)}, 12, store=store)
+    return store
+
+
+@pytest.mark.parametrize("kind", sbcray.plot.__all__)
+def test_every_kind_of_plot_is_saved(sbc, scripts, plotted, kind):
+    options = ["--backend", "a"] if kind == "pairs" else []
+    result = sbc("plot", plotted, kind, "-o", "x.png", *options)
+    assert result.exit_code == 0, result.stderr
+    assert (scripts.folder / "x.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("words", "shown", "absent"),
+    [
+        ("ecdf --variable mu --overlay", "<!-- mu", "<!-- on"),
+        ("pairs --variable mu --backend b --sim 0", "imulation 0", "<!-- on"),
+        ("comparison --variable mu --backend b", "<!-- b: ", "<!-- a: "),
+    ],
+)
+def test_a_plot_follows_its_options(sbc, scripts, plotted, words, shown, absent):
+    assert sbc("plot", plotted, *words.split(), "-o", "x.svg").exit_code == 0
+    picture = (scripts.folder / "x.svg").read_text("utf-8")
+    assert shown in picture
+    assert absent not in picture
+
+
+@pytest.mark.parametrize("words", ["tarp --overlay", "ecdf --sim 0"])
+def test_an_option_that_a_plot_lacks_is_refused(sbc, plotted, words):
+    result = sbc("plot", plotted, *words.split(), "-o", "x.png")
+    assert result.exit_code == 2
+    assert "The plot {} has no option {}.".format(*words.split()) in result.stderr
+
+
 def test_help_loads_no_numerical_library(scripts):
     text = (
         "import sys, sbcray.cli; sbcray.cli.main(['--help'], standalone_mode=False); "
