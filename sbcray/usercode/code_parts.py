@@ -225,7 +225,7 @@ def library_name(obj: Any) -> Parts | None:
 def _claimed_name(obj: Any) -> tuple[Any, Any]:
     if isinstance(obj, FunctionType | type):
         return obj.__module__, obj.__qualname__
-    attributes = getattr(obj, "__dict__", {})  # not its class's
+    attributes = attribute(obj, "__dict__", {})  # not its class's
     return attributes.get("__module__"), attributes.get("__qualname__")
 
 
@@ -233,8 +233,16 @@ def lookup(module: str, qualified_name: str) -> Any:
     """What an imported module holds under that name. Unlike getattr, this runs no code."""
     found: Any = sys.modules.get(module)
     for name in qualified_name.split("."):
-        found = getattr(found, "__dict__", {}).get(name)
+        found = attribute(found, "__dict__", {}).get(name)
     return found
+
+
+def attribute(obj: Any, name: str, default: Any = None) -> Any:
+    """As getattr, without the object's ``__getattr__``, which may raise or make up anything."""
+    try:
+        return type(obj).__getattribute__(obj, name)
+    except AttributeError:
+        return default
 
 
 def without_bookkeeping(attributes: Mapping[str, Any]) -> dict[str, Any]:

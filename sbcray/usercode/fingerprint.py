@@ -21,7 +21,16 @@ from typing import Any
 import numpy as np
 
 from sbcray.usercode.bytecode import makes_sets
-from sbcray.usercode.code_parts import Home, Importer, Library, Lookup, Member, Named, named_parts
+from sbcray.usercode.code_parts import (
+    Home,
+    Importer,
+    Library,
+    Lookup,
+    Member,
+    Named,
+    attribute,
+    named_parts,
+)
 from sbcray.usercode.libraries import distributions_of, release
 from sbcray.usercode.local_code import is_local, is_ours, local_folders, places_of
 from sbcray.usercode.object_parts import Unreadable, cached_names, parts_of
@@ -220,7 +229,7 @@ def _unexpected_cached_values(obj: Any) -> list[tuple[str, Any]]:
     """Cached properties that were assigned, or were filled before the object changed."""
     if isinstance(obj, type) or not is_local(type(obj).__module__):
         return []
-    attributes = getattr(obj, "__dict__", {})
+    attributes = attribute(obj, "__dict__", {})
     filled = [(name, attributes[name]) for name in sorted(cached_names(type(obj)) & {*attributes})]
     if not filled:
         return []

@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 
 import cloudpickle
 import numpy as np
+from numpy.lib.npyio import NpzFile
 
 from sbcray.streams import global_generator_name
 from sbcray.usercode.bytecode import essence
@@ -24,6 +25,7 @@ from sbcray.usercode.code_parts import (
     Library,
     Lookup,
     Parts,
+    attribute,
     class_parts,
     function_parts,
     is_native,
@@ -69,7 +71,7 @@ def parts_of(obj: Any) -> Parts:
 
 def _wrapper_parts(wrapper: Any) -> Parts | None:
     """A cache or a JIT compiler, without its warm state."""
-    attributes = getattr(wrapper, "__dict__", {})
+    attributes = attribute(wrapper, "__dict__", {})
     if "__wrapped__" not in attributes:
         return None
     is_function = isinstance(wrapper, FunctionType)
@@ -113,6 +115,8 @@ def _special_parts(obj: Any) -> Parts | None:
         return obj.pyfunc, obj.otypes, obj.excluded, obj.signature
     if isinstance(obj, np.ufunc) and obj.__name__.endswith("(vectorized)"):
         return obj.nin, obj.nout, *gc.get_referents(obj)  # np.frompyfunc shows its function so only
+    if getattr(obj, "__class__", None) is NpzFile and obj.zip:  # isinstance fails on `npz.f`
+        return obj.allow_pickle, npz_members(obj)
     if isinstance(obj, weakref.ref):
         return (obj(),)
     if isinstance(obj, threading.local):
@@ -124,8 +128,13 @@ def _special_parts(obj: Any) -> Parts | None:
     return None
 
 
+def npz_members(npz: Any) -> dict[str, bytes]:
+    """What ``np.load`` would read from an archive that it holds open, without the dates in it."""
+    return {name: npz.zip.read(name) for name in npz.zip.namelist()}
+
+
 def _is_output(obj: Any) -> bool:
-    if not isinstance(obj, io.IOBase):
+    if not issubclass(type(obj), io.IOBase):  # isinstance would ask the object for its class
         return False
     return obj is sys.stdout or obj is sys.stderr or obj.closed or not obj.readable()
 

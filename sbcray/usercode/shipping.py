@@ -10,6 +10,7 @@ import pickle
 import pkgutil
 import secrets
 import sys
+import zipfile
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -18,13 +19,15 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
+from numpy.lib.npyio import NpzFile
 
 from sbcray.errors import SBCError, headline, quoted
 from sbcray.streams import global_generator_name
-from sbcray.usercode.code_parts import lookup
+from sbcray.usercode.code_parts import attribute, lookup
 from sbcray.usercode.fingerprint import reach, readable_fingerprint
 from sbcray.usercode.libraries import version
 from sbcray.usercode.local_code import imported_inside, is_local, local_modules
+from sbcray.usercode.object_parts import npz_members
 
 _THIS_PROCESS = secrets.token_hex(8)
 _LRU_CACHE = type(lru_cache(abs))
@@ -138,6 +141,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, obj: Any) -> Any:
         if name := global_generator_name(obj):
             return pkgutil.resolve_name, (name,)
+        if type(obj) is NpzFile and obj.zip:
+            return _npz, (npz_members(obj), obj.allow_pickle, obj.pickle_kwargs)
+        if self._intercepts_setstate(type(obj)):
+            return _with_state_setter(obj.__reduce_ex__(self.proto))
         if isinstance(obj, ModuleType) and is_local(obj):
             self.referred.add(obj.__name__)
             if self._by_value.get(obj.__name__) is obj:
@@ -151,8 +158,15 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             self.imported |= {module.__name__ for module in imported_inside(obj)}
         return super().reducer_override(obj)
 
+    def _intercepts_setstate(self, kind: type) -> bool:
+        """Pickle asks a still empty object for ``__setstate__``, which few ``__getattr__`` bear."""
+        if not hasattr(kind, "__getattr__") or hasattr(kind, "__setstate__"):
+            return False
+        has_reducer = issubclass(kind, type | ModuleType) or kind in self.dispatch_table
+        return is_local(kind.__module__) and not has_reducer
+
     def _note_definition(self, obj: Any) -> None:
-        module, name = getattr(obj, "__module__", None), getattr(obj, "__qualname__", None)
+        module, name = attribute(obj, "__module__"), attribute(obj, "__qualname__")
         if not (isinstance(module, str) and isinstance(name, str) and is_local(module)):
             return
         if lookup(module, name) is obj:
@@ -163,6 +177,28 @@ def _reduced_module(module: ModuleType) -> tuple[Any, ...]:
     """Filled after it is made, so that modules may import each other."""
     members = {name: value for name, value in vars(module).items() if name != "__builtins__"}
     return ModuleType, (module.__name__,), members
+
+
+def _npz(members: dict[str, bytes], allow_pickle: bool, pickle_kwargs: Any) -> NpzFile:
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return NpzFile(file, allow_pickle=allow_pickle, pickle_kwargs=pickle_kwargs)
+
+
+def _with_state_setter(reduced: Any) -> Any:
+    """The setter is the sixth item of what ``__reduce__`` gives, and follows the state."""
+    if isinstance(reduced, str) or len(reduced) in (2, 6):
+        return reduced
+    return *reduced, *[None] * (5 - len(reduced)), _set_state
+
+
+def _set_state(obj: object, state: Any) -> None:
+    attributes, slots = state if isinstance(state, tuple) else (state, {})
+    if attributes:
+        vars(obj).update(attributes)
+    for name, value in slots.items():
+        object.__setattr__(obj, name, value)
 
 
 def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
