@@ -3,12 +3,15 @@
 import dis
 import inspect
 import itertools
+import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from types import CodeType
 from typing import Any
+
+from sbcray.usercode.instructions import Step, steps_of, without_layout
 
 Attributes = tuple[str, ...]
 """What follows a name: ``("b", "c")`` in ``a.b.c``, and nothing where ``a`` is used as a value."""
@@ -17,6 +20,7 @@ _GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME")
 _LOCAL_LOADS = ("LOAD_FAST", "LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF")
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 _IMPORT_STEPS = ("IMPORT_FROM", "STORE_", "SWAP", "POP_TOP")
+_LABELS = ("__doc__", "__firstlineno__", "__static_attributes__")
 
 
 @dataclass(frozen=True)
@@ -49,18 +53,29 @@ class Reads:
 @lru_cache(maxsize=4096)
 def essence(code: CodeType) -> tuple[bytes, tuple[Any, ...]]:
     """The instructions and the constants that they load, with no docstring, file or line number."""
-    steps = _steps(code)
+    # Stored fits are keyed by the code of older Pythons as it is, padding and all.
+    is_old = sys.version_info < (3, 13)
+    steps, handlers = (steps_of(code), code.co_exceptiontable) if is_old else without_layout(code)
     operations, constants = list[tuple[str, int | None]](), []
     for step, following in itertools.zip_longest(steps, steps[1:]):
+        if _loads_label(step, following):
+            continue
         if step.arg is None or step.opcode not in dis.hasconst:
             operations.append((step.opname, step.arg))
-        elif not (following and (following.opname, following.argval) == ("STORE_NAME", "__doc__")):
+        else:
             operations.append((step.opname, None))  # a docstring would shift the constant's index
             constants.append(code.co_consts[step.arg])
     starred = code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
     signature = code.co_argcount, code.co_kwonlyargcount, starred, code.co_varnames
-    described = operations, code.co_names, code.co_exceptiontable, signature
+    described = operations, code.co_names, handlers, signature
     return repr(described).encode(), tuple(constants)
+
+
+def _loads_label(step: Step, following: Step | None) -> bool:
+    """Whether it is a constant that only describes a class or a module, such as its line."""
+    if not (following and following.opname == "STORE_NAME" and following.argval in _LABELS):
+        return False
+    return step.opname in ("LOAD_CONST", "LOAD_SMALL_INT")
 
 
 @lru_cache(maxsize=4096)
@@ -68,22 +83,19 @@ def reads(code: CodeType) -> Reads:
     found = Reads(defaultdict(set), defaultdict(set), [], set())
     for nested in _nested_code(code):
         found.names.update(nested.co_names)
-        steps = _steps(nested)
+        steps = steps_of(nested)
         for index, step in enumerate(steps):
             if step.opname in _GLOBAL_LOADS:
                 found.globals[step.argval].add(_attributes(steps, index))
-            elif any(load in step.opname for load in _LOCAL_LOADS):
-                *earlier, last = _variables(step)
-                found.variables[last].add(_attributes(steps, index))
-                for name in earlier:
-                    found.variables[name].add(())
+            elif step.opname.startswith(_LOCAL_LOADS):
+                found.variables[step.argval].add(_attributes(steps, index))
             elif step.opname == "IMPORT_NAME":
                 found.imports.append(_import(steps, index))
     return found
 
 
 def makes_sets(code: CodeType) -> bool:
-    steps = _steps(code)
+    steps = steps_of(code)
     return any(step.opname == "BUILD_SET" or step.argval in ("set", "frozenset") for step in steps)
 
 
@@ -94,27 +106,18 @@ def _nested_code(code: CodeType) -> Iterator[CodeType]:
             yield from _nested_code(constant)
 
 
-def _steps(code: CodeType) -> list[dis.Instruction]:
-    return [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
-
-
-def _variables(step: dis.Instruction) -> tuple[str, ...]:
-    """From Python 3.13, one instruction may name two."""
-    return step.argval if isinstance(step.argval, tuple) else (step.argval,)
-
-
-def _attributes(steps: list[dis.Instruction], index: int) -> Attributes:
+def _attributes(steps: list[Step], index: int) -> Attributes:
     end = index + 1
     while steps[end].opname in _ATTRIBUTE_LOADS:
         end += 1
     return tuple(step.argval for step in steps[index + 1 : end])
 
 
-def _import(steps: list[dis.Instruction], index: int) -> Import:
+def _import(steps: list[Step], index: int) -> Import:
     level, members, module = (step.argval for step in steps[index - 2 : index + 1])
     rest = list(
         itertools.takewhile(lambda step: step.opname.startswith(_IMPORT_STEPS), steps[index + 1 :])
     )
-    variables = tuple(_variables(step)[0] for step in rest if step.opname.startswith("STORE_"))
+    variables = tuple(step.argval for step in rest if step.opname.startswith("STORE_"))
     is_aliased = not members and rest[0].opname == "IMPORT_FROM"
     return Import("." * level + module, members or (), variables, is_aliased)

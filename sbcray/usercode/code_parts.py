@@ -22,8 +22,8 @@ BOOKKEEPING = {
     "__annotate__", "__annotate_func__", "__annotations__", "__annotations_cache__",
     "__builtins__", "__cached__", "__dataclass_fields__", "__dict__", "__doc__", "__file__",
     "__firstlineno__", "__loader__", "__module__", "__name__", "__package__", "__path__",
-    "__qualname__", "__slotnames__", "__spec__", "__type_params__", "__warningregistry__",
-    "__weakref__", "_abc_impl",
+    "__qualname__", "__slotnames__", "__spec__", "__static_attributes__", "__type_params__",
+    "__warningregistry__", "__weakref__", "_abc_impl",
     # Pydantic compiles these from a class's fields, and they hold addresses in memory.
     "__pydantic_core_schema__", "__pydantic_parent_namespace__", "__pydantic_serializer__",
     "__pydantic_validator__",
@@ -239,8 +239,9 @@ def lookup(module: str, qualified_name: str) -> Any:
 
 def attribute(obj: Any, name: str, default: Any = None) -> Any:
     """As getattr, without the object's ``__getattr__``, which may raise or make up anything."""
+    kind: Any = type(obj)
     try:
-        return type(obj).__getattribute__(obj, name)
+        return kind.__getattribute__(obj, name)
     except AttributeError:
         return default
 
