@@ -80,7 +80,9 @@ def values_of(sites: Trace) -> Values:
 
 
 def is_factor(site: Site) -> bool:
-    return type(site["fn"]).__name__ == "Unit"
+    from numpyro.distributions import Unit
+
+    return isinstance(site["fn"], Unit)
 
 
 def layers(distribution: Any) -> Iterator[Any]:

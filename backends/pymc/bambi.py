@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from sbcray.backends.pymc.bambi_response import complete_rows
-from sbcray.backends.pymc.graph import rebuilt
+from sbcray.backends.pymc.graph import flat_names, rebuilt
 from sbcray.errors import SBCError, quoted
 from sbcray.ranking.levels import INTERNAL, Levels
 
@@ -114,7 +114,8 @@ def _levels(model: Any) -> Levels:
 def _refuse_degenerate(model: Any) -> None:
     import pymc as pm
 
-    proper = [v for v in model.free_RVs if "flat" not in getattr(v.owner.op, "name", "")]
+    flat = flat_names(model)
+    proper = [variable for variable in model.free_RVs if variable.name not in flat]
     degenerate = []
     with np.errstate(all="ignore"):
         draws = pm.draw(proper, 10, random_seed=0, mode="FAST_COMPILE")

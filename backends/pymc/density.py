@@ -7,7 +7,14 @@ from typing import Any
 import numpy as np
 
 from sbcray.backends.pymc.data import DataSlots
-from sbcray.backends.pymc.graph import function, lowered, observed_source, read_by, uncompiled
+from sbcray.backends.pymc.graph import (
+    function,
+    is_like,
+    lowered,
+    observed_source,
+    read_by,
+    uncompiled,
+)
 from sbcray.backends.pymc.snapshot import Snapshot
 from sbcray.backends.pymc.space import Point, Space
 from sbcray.model import Density, Layout, Statement
@@ -74,13 +81,15 @@ class PyMCDensity(Density):
         data: Values,
         statements: tuple[int, ...] | None,
     ) -> None:
+        from pymc.distributions.transforms import Chain, ordered
+
         self._slots, self._space, self._terms, self._data = slots, space, terms, data
         self._unchecked = slots.may_index(data)
         self._kept = None if statements is None else [*statements, -1]
         self.parameters = [variable.name for variable in space.model.free_RVs]
         self.discrete = {v.name for v in space.model.free_RVs if "float" not in v.dtype}
         transforms = space.model.rvs_to_transforms.items()
-        self.ordered = {v.name for v, t in transforms if t and t.name in ("ordered", "chain")}
+        self.ordered = {v.name for v, t in transforms if is_like(t, ordered, Chain)}
 
     def of_point(self, point: Values) -> float | None:
         self._slots.set(self._data)

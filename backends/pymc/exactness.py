@@ -1,5 +1,6 @@
 """Telling from a PyMC model's structure whether drawing from it gives the model that is fitted."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -7,10 +8,13 @@ import numpy as np
 from sbcray.backends.pymc.data import DataSlots
 from sbcray.backends.pymc.graph import (
     data_read_by,
+    flat_names,
     function,
     has_dims,
+    is_like,
     lowered,
     observed_source,
+    ops_of,
     read_by,
     uncompiled,
 )
@@ -21,9 +25,6 @@ from sbcray.errors import SBCError, quoted
 from sbcray.model import NotThePrior, improper_prior
 from sbcray.usercode.local_code import is_local
 from sbcray.values import Values
-
-_ELEMENTWISE = ("log", "log_exp_m1", "logodds", "interval")
-_UNNORMALISED = ("CARRV", "ICARRV", "LKJCorrRV", "_LKJCholeskyCovRV")
 
 
 def not_the_prior(reason: str) -> NotThePrior:
@@ -111,7 +112,7 @@ def declares_support(model: Any, variable: Any) -> bool:
     import pymc as pm
 
     transform, op = model.rvs_to_transforms[variable], variable.owner.op
-    if transform is None or transform.name not in (*_ELEMENTWISE, "simplex"):
+    if not (_is_elementwise(transform) or is_like(transform, pm.distributions.transforms.simplex)):
         return False
     if is_custom(op) or is_local(type(op).__module__):
         return True
@@ -120,34 +121,50 @@ def declares_support(model: Any, variable: Any) -> bool:
 
 def is_normalised(model: Any, variable: Any) -> bool:
     """Whether its density, on the scale that it is sampled on, is known to have mass 1."""
-    transform, ops = model.rvs_to_transforms[variable], _ops_of(model, variable)
+    from pymc.distributions.transforms import ZeroSumTransform, simplex
+
+    transform, ops = model.rvs_to_transforms[variable], ops_of(model, variable)
     if any(is_custom(op) or is_local(type(op).__module__) for op in ops):
         return False
-    has_atoms = any(type(op).__name__ == "CensoredRV" for op in ops)  # which no sampler visits
+    has_atoms = any(map(_censors, ops))  # which no sampler visits
     if has_atoms or lacks_constant(model, variable) or variable.name in flat_names(model):
         return False
-    if transform and transform.name not in (*_ELEMENTWISE, "simplex", "zerosum"):
+    if transform and not (
+        _is_elementwise(transform) or is_like(transform, simplex, ZeroSumTransform)
+    ):
         return False
     return not (declares_support(model, variable) or _is_narrowed(model, variable))
 
 
+def _censors(op: Any) -> bool:
+    """``pymc.dims`` has a Censored of its own, which clips a draw, bare or in an inner graph."""
+    import pymc as pm
+    from pytensor.scalar import Clip
+
+    inner = [output.owner.op for output in getattr(op, "inner_outputs", ()) if output.owner]
+    clips = any(isinstance(getattr(each, "scalar_op", None), Clip) for each in [op, *inner])
+    return clips or isinstance(op, pm.Censored.rv_type)
+
+
 def lacks_constant(model: Any, variable: Any) -> bool:
     """Whether PyMC's own density for it does not integrate to 1."""
-    return any(type(op).__name__ in _UNNORMALISED for op in _ops_of(model, variable))
+    return any(isinstance(op, _unnormalised()) for op in ops_of(model, variable))
 
 
-def _ops_of(model: Any, variable: Any) -> list[Any]:
-    """All that make its distribution, such as a random walk's ``init_dist``."""
-    others = set(model.basic_RVs) - {variable}
-    parts = read_by([variable], stop_at=others) - others
-    return [getattr(part.owner.op, "core_op", part.owner.op) for part in parts if part.owner]
-
-
-def flat_names(model: Any) -> list[str]:
+@cache
+def _unnormalised() -> tuple[type, ...]:
     import pymc as pm
+    from pymc.distributions.multivariate import LKJCorrRV
 
-    flat = (type(pm.Flat.rv_op), type(pm.HalfFlat.rv_op))
-    return [v.name for v in model.free_RVs if any(isinstance(op, flat) for op in _ops_of(model, v))]
+    # Its class has no public name.
+    factor = pm.LKJCholeskyCov.dist(n=2, eta=1, sd_dist=pm.HalfNormal.dist(), compute_corr=False)
+    return pm.CAR.rv_type, pm.ICAR.rv_type, LKJCorrRV, type(factor.owner.op)
+
+
+def _is_elementwise(transform: Any) -> bool:
+    from pymc.distributions.transforms import Interval, log, log_exp_m1, logodds
+
+    return is_like(transform, log, log_exp_m1, logodds, Interval)
 
 
 def _is_narrowed(model: Any, variable: Any) -> bool:
@@ -159,9 +176,9 @@ def _is_narrowed(model: Any, variable: Any) -> bool:
     default = default_transform(distribution)
     if default is None:
         return True
-    if transform.name in _ELEMENTWISE and default.name in _ELEMENTWISE:
+    if _is_elementwise(transform) and _is_elementwise(default):
         return not all(map(_equal, _range(transform, variable), _range(default, distribution)))
-    return bool(transform.name != default.name)
+    return not is_like(transform, default)
 
 
 def _distribution(variable: Any) -> Any:

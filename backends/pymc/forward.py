@@ -13,6 +13,7 @@ from sbcray.backends.pymc.graph import (
     function,
     generators_in,
     is_dense,
+    is_like,
     observed_source,
     read_by,
     reseed,
@@ -197,8 +198,9 @@ def _error_in(draw: Any, given: dict[Any, Any]) -> Exception | None:
 
 
 def _is_bounded(model: Any, variable: Any) -> bool:
-    transform = model.rvs_to_transforms[variable]
-    is_interval = transform is not None and transform.name == "interval"
+    from pymc.distributions.transforms import Interval
+
+    is_interval = is_like(model.rvs_to_transforms[variable], Interval)
     return is_interval or exactness.declares_support(model, variable)
 
 

@@ -29,6 +29,25 @@ def has_dims(variable: Any) -> bool:
     return hasattr(variable.type, "dims")
 
 
+def is_like(transform: Any, *kinds: Any) -> bool:
+    """Whether it is one of PyMC's `kinds`. Their twins in ``pymc.dims`` share only the name."""
+    return transform is not None and any(transform.name == kind.name for kind in kinds)
+
+
+def ops_of(model: Any, variable: Any) -> list[Any]:
+    """All that make its distribution, such as a random walk's ``init_dist``."""
+    others = set(model.basic_RVs) - {variable}
+    parts = read_by([variable], stop_at=others) - others
+    return [getattr(part.owner.op, "core_op", part.owner.op) for part in parts if part.owner]
+
+
+def flat_names(model: Any) -> list[str]:
+    import pymc as pm
+
+    flat = pm.Flat.rv_type, pm.HalfFlat.rv_type
+    return [v.name for v in model.free_RVs if any(isinstance(op, flat) for op in ops_of(model, v))]
+
+
 def is_dense(variable: Any) -> bool:
     """Whether a shared variable holds an array, and not a sparse matrix or a random generator."""
     return isinstance(variable.get_value(borrow=True), np.ndarray | np.generic)

@@ -3,8 +3,15 @@
 from typing import Any
 
 from sbcray.backends.evidence.priors import Prior, function_of, improper
-from sbcray.backends.pymc.exactness import flat_names, is_normalised, lacks_constant
-from sbcray.backends.pymc.graph import dim_lengths, observed_source, read_by, rebuilt
+from sbcray.backends.pymc.exactness import is_normalised, lacks_constant
+from sbcray.backends.pymc.graph import (
+    dim_lengths,
+    flat_names,
+    is_like,
+    observed_source,
+    read_by,
+    rebuilt,
+)
 from sbcray.backends.pymc.snapshot import Snapshot
 from sbcray.errors import SBCError, quoted
 from sbcray.model import Density, Normalised, Statement
@@ -39,6 +46,8 @@ class Normaliser:
 
 
 def _refuse_unsuited(model: Any) -> None:
+    from pymc.distributions.transforms import circular
+
     if discrete := [v.name for v in model.free_RVs if "float" not in v.dtype]:
         raise SBCError(
             f"Bridge sampling needs continuous parameters, but {quoted(discrete)} is discrete. "
@@ -50,9 +59,7 @@ def _refuse_unsuited(model: Any) -> None:
             "evidence would be wrong. State it with another distribution, such as MvNormal."
         )
     transforms = model.rvs_to_transforms.items()
-    if periodic := [
-        v.name for v, transform in transforms if transform and transform.name == "circular"
-    ]:
+    if periodic := [v.name for v, transform in transforms if is_like(transform, circular)]:
         raise SBCError(
             f"PyMC samples {quoted(periodic)} on a line where its density repeats without end. "
             "Give it default_transform=pm.distributions.transforms.Interval(-np.pi, np.pi)."
