@@ -36,6 +36,7 @@ class PyMCModel(Model):
     def prepare(self) -> None:
         self.snapshot, self._given = Snapshot(self._given), None
         self.coords, self.levels = self.snapshot.coords, self.snapshot.levels
+        self.calls_user_code = self.snapshot.calls_user_code
 
     @cached_property
     def slots(self) -> DataSlots:

@@ -13,7 +13,7 @@ from sbcray.backends.pymc.missing import find_gaps
 from sbcray.errors import SBCError, quoted
 from sbcray.extras import optional, require
 from sbcray.model import Source
-from sbcray.usercode.fingerprint import fingerprint
+from sbcray.usercode.fingerprint import fingerprint, reach
 from sbcray.usercode.local_code import source_among
 from sbcray.usercode.shipping import pack, unpack
 from sbcray.values import Coords, Values
@@ -67,7 +67,9 @@ class Snapshot:
         names = [variable.name for variable in _shared(model)], repr(self.coords)
         with internals.wrapped_functions_by_value():
             self._packed = pack((model, rules))
-            self.fingerprint = fingerprint(described(model), starts, names, self._response)
+            graph = described(model)
+            self.fingerprint = fingerprint(graph, starts, names, self._response)
+            self.calls_user_code = reach(graph).has_code
 
     def open(self) -> Any:
         model, rules = unpack(self._packed)

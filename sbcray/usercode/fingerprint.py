@@ -55,6 +55,7 @@ class Reach:
         named: The top-level modules that may be imported by a name that is computed.
         unreadable: The classes of objects whose state is hidden.
         has_sets: Whether there is a set of text, or code that makes a set.
+        has_code: Whether there is a function of the user's.
     """
 
     libraries: set[str] = field(default_factory=set)
@@ -62,6 +63,7 @@ class Reach:
     named: set[str] = field(default_factory=set)
     unreadable: set[str] = field(default_factory=set)
     has_sets: bool = False
+    has_code: bool = False
 
 
 def fingerprint(*objects: object) -> str:
@@ -205,6 +207,7 @@ class _Walk:
         kind = type(obj)
         is_our_plugin = is_ours(kind.__module__) and hasattr(kind, "__fingerprint__")
         if self._surveying:
+            self.reach.has_code |= kind is CodeType
             self.reach.has_sets |= kind is CodeType and makes_sets(obj)
             self.reach.libraries.update(obj.libraries if is_our_plugin else ())
             return parts_of(obj)
