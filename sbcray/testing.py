@@ -1,7 +1,6 @@
 """For users' own test suites: a calibration test, and the contracts that plug-ins must keep."""
 
 import copy
-import itertools
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,7 @@ from sbcray.interfaces import (
     as_generator,
     prepared,
 )
-from sbcray.jobs.job import simulate
+from sbcray.jobs.job import same_simulation, simulate
 from sbcray.ranking.fitted import FittedSimulation
 from sbcray.results.results import Results
 from sbcray.store.batch import check_diagnostics
@@ -53,13 +52,10 @@ def check_generator(generator: GeneratorLike) -> None:
         count = min(10, worker.size or 10)
         forward = [simulate(worker, _SEED, sim) for sim in range(count)]
         backward = [simulate(worker, _SEED, sim) for sim in reversed(range(count))][::-1]
-    same = [
-        [same_values(a.truth, b.truth) and same_values(a.data, b.data) for a, b in pairs]
-        for pairs in (zip(forward, backward, strict=True), itertools.pairwise(forward))
-    ]
-    _require(all(same[0]), "The generator's simulations depend on more than its rng.")
+    repeats = all(map(same_simulation, forward, backward))
+    _require(repeats, "The generator's simulations depend on more than its rng.")
     _require(
-        count == 1 or not all(same[1]),
+        count == 1 or not all(map(same_simulation, forward, forward[1:])),
         "The generator ignores its rng: its simulations are all alike.",
     )
 

@@ -39,7 +39,6 @@ class Finding:
     fault: Fault
     size: str
     covariate: tuple[str, str] | None = None
-    of_dependence: bool = False
 
     @property
     def variable(self) -> str:

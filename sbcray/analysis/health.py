@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from sbcray.errors import counted, quoted
+from sbcray.ranking.chains import AUTOCORRELATED
 from sbcray.ranking.convergence import LOWEST_ESS
 from sbcray.ranking.diagnostics import smaller_ess
 from sbcray.ranking.weights import WEIGHTS_ESS
@@ -14,6 +15,10 @@ FEWEST_FITS = 20
 MOST_LOST = 0.05
 MOST_DIVERGENT = 0.5
 _FEWEST_WEIGHTED = 10
+_MAY_BE_SORTED = (
+    "The draws were given as independent, but are not in a random order. If they are sorted, as by "
+    "their likelihood, shuffle them. If they are a Markov chain, it mixes too slowly: draw more."
+)
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,7 @@ class Health:
         with_nan: The quantities that have NaN draws.
         typical_ess: The median ESS over fits, for the quantity where that is lowest.
         weights_ess: The median over fits of their weights' effective size.
+        may_be_sorted: Most fits gave their draws as independent, but had them read as a chain.
         dropped: Fits that a filter left out, unless it was meant to leave out the failed ones.
         dropped_failed: How many of those had failed.
     """
@@ -35,6 +41,7 @@ class Health:
     with_nan: tuple[str, ...] = ()
     typical_ess: float = np.inf
     weights_ess: float = np.inf
+    may_be_sorted: bool = False
     dropped: int = 0
     dropped_failed: int = 0
 
@@ -50,6 +57,7 @@ class Health:
             with_nan=tuple(stats["name"][stats["nan_draws"] > 0].unique()),
             typical_ess=float(chain_ess(stats).groupby(stats["variable"]).median().min()),
             weights_ess=float(fits[WEIGHTS_ESS].median()) if WEIGHTS_ESS in fits else np.inf,
+            may_be_sorted=2 * noticed(fits, AUTOCORRELATED) > (fits["status"] == "ok").sum(),
             dropped=dropped,
             dropped_failed=dropped_failed,
         )
@@ -74,7 +82,11 @@ class Health:
                 "may miss a part of the posterior. Look at one with plot.pairs, then "
                 "reparameterise or raise target_accept."
             )
-        if self.unreliable and self._many_lost:
+        many_unreliable = self.unreliable and self._many_lost
+        mixes_badly = (many_unreliable or self.typical_ess < LOWEST_ESS) and not self.with_nan
+        if mixes_badly and self.may_be_sorted:
+            doubts.append(_MAY_BE_SORTED)
+        elif many_unreliable:
             cause = (
                 f"draws of {quoted(self.with_nan)} are NaN. See a fit's log for the error behind "
                 "that, or leave the quantity out with `variables`."
@@ -120,3 +132,8 @@ class Health:
 def chain_ess(stats: pd.DataFrame) -> "pd.Series[float]":
     """Each row's smaller ESS. A few independent draws rank well, so theirs counts as infinite."""
     return pd.Series(smaller_ess(stats), stats.index).mask(stats["rhat"].isna(), np.inf)
+
+
+def noticed(fits: pd.DataFrame, notice: str) -> int:
+    """How many fits have one of the `NOTICES`."""
+    return int(fits["_log"].str.startswith(notice, na=False).sum())

@@ -157,9 +157,7 @@ def _finding(
     explain = test.explain_density if quantity.name == LOG_DENSITY else test.explain
     fault, size = explain(table, column, statistic)
     covariate = statistic.covariates[column] if statistic.covariates else None
-    return Finding(
-        backend, quantity, test.name, p_value, fault, size, covariate, test.of_dependence
-    )
+    return Finding(backend, quantity, test.name, p_value, fault, size, covariate)
 
 
 def _doubts(health: Mapping[str, Health], at_fault: set[str]) -> list[str]:

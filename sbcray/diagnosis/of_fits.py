@@ -100,7 +100,7 @@ def _recognised(case: Case) -> Iterator[Diagnosis]:
 def _of_sampler(case: Case) -> Diagnosis | None:
     """Where its own diagnostics speak against it."""
     doubts = case.health.sampler_doubts(found=bool(case.findings))
-    if not doubts or case.health.with_nan:
+    if not doubts or case.health.with_nan or case.health.may_be_sorted:
         return None
     pattern = case.chains_apart
     diverges = case.health.divergent > MOST_LOST * case.health.fits

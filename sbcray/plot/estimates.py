@@ -97,8 +97,8 @@ def contraction(axes: Axes, series: list[Series]) -> None:
 )
 def dependence(axes: Axes, series: list[Series]) -> None:
     """Ranks against the covariate that the verdict named, or else against the fit's centre."""
-    findings = [f for one in reversed(series) for f in one.findings if f.of_dependence]
-    covariate = findings[0].covariate if findings else None
+    findings = (finding for one in reversed(series) for finding in one.findings)
+    covariate = next((f.covariate for f in findings if f.fault.plot == "dependence"), None)
     axes.set_xlabel(textwrap.shorten(_covariate_label(covariate), 45))
     fewest = max(1, min(one.n for one in series))
     groups = int(np.clip(fewest // 10, 1, 10))

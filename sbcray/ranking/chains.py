@@ -64,8 +64,15 @@ def _autocorrelated(arrays: list[Array]) -> bool:
     scores = scores[sd > 0]  # a constant has none
     if not (scores < ndtri(_FALSE_ALARMS / max(len(scores), 1))).any():
         return False
-    # Sorted draws, such as quantiles, are no chain: their order says nothing.
-    rises = np.count_nonzero(series[1:] > series[:-1], axis=0)
-    falls = np.count_nonzero(series[1:] < series[:-1], axis=0)
-    is_sorted = (np.minimum(rises, falls) == 0) & (rises + falls > total // 2)
-    return not is_sorted.any()
+    return not (_closes_in(series) | _closes_in(series[::-1])).any()
+
+
+def _closes_in(series: Array) -> Array:
+    """Which scalars have each draw outside the range of all later ones, as no chain would.
+
+    Draws do so if they are sorted by their value, or by a likelihood that has one peak.
+    """
+    later, now = series[:0:-1], series[-2::-1]
+    low, high = np.minimum.accumulate(later), np.maximum.accumulate(later)
+    inside, outside = (low < now) & (now < high), (now < low) | (high < now)
+    return np.asarray(~inside.any(axis=0) & (outside.sum(axis=0) > len(series) // 2))

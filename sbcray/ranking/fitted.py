@@ -155,16 +155,13 @@ class FittedSimulation:
         finest: float = DOUBLE,
     ) -> ScalarDraws:
         """`finest` is the epsilon of what the values were computed from."""
-        parts = []
-        for s in scalars:
-            values, sampled = np.ravel(truth[s.name]), draws[s.name]
-            by_scalar = sampled.reshape(*sampled.shape[:2], values.size).transpose(2, 0, 1)
-            noise = self._noise(s, values.size)
-            epsilon = np.full(len(s.positions), max(finest, epsilon_of(values, sampled)))
-            parts.append((values[s.positions], by_scalar[s.positions], noise, epsilon))
-        true, stacked, noise, epsilon = (
-            np.concatenate(p, dtype=np.float64) for p in zip(*parts, strict=True)
+        true, stacked, epsilon = lined_up(
+            scalars,
+            [np.asarray(truth[s.name])[None] for s in scalars],
+            [draws[s.name][None] for s in scalars],
         )
+        epsilon = np.maximum(epsilon, finest)
+        noise = np.concatenate([self._noise(s, np.size(truth[s.name])) for s in scalars])
         weighted = {}
         if self.fit.weights is not None:
             flat = stacked.reshape(len(stacked), self.fit.weights.size)
@@ -190,6 +187,27 @@ class FittedSimulation:
 
     def _noise(self, scalars: Scalars, size: int) -> Array:
         return tie_stream(self.seed, self.stream, scalars.name).random((size, 2))[scalars.positions]
+
+
+def lined_up(
+    scalars: list[Scalars], truths: list[Array], draws: list[Array]
+) -> tuple[Array, Array, Array]:
+    """The truth, draws and epsilon of each chosen scalar, fit after fit.
+
+    Each truth is shaped ``(fit, *shape)``, and its draws ``(fit, chain, draw, *shape)``.
+    """
+    fits, chains, length = draws[0].shape[:3]
+    ends = np.cumsum([len(one.positions) for one in scalars]).tolist()
+    true, epsilon = np.empty((2, fits, ends[-1]))
+    sampled = np.empty((fits, ends[-1], chains, length))
+    for one, end, values, its_draws in zip(scalars, ends, truths, draws, strict=True):
+        own, size = slice(end - len(one.positions), end), values[0].size
+        chosen = one.positions if len(one.positions) < size else slice(None)  # which copies none
+        true[:, own] = values.reshape(fits, size)[:, chosen]
+        by_scalar = its_draws.reshape(fits, chains, length, size).transpose(0, 3, 1, 2)
+        sampled[:, own] = by_scalar[:, chosen]
+        epsilon[:, own] = epsilon_of(values, its_draws)
+    return true.ravel(), sampled.reshape(true.size, chains, length), epsilon.ravel()
 
 
 def rows_of(

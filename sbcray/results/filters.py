@@ -21,13 +21,14 @@ from sbcray.values import Array
 
 def where(view: View, rule: str | Callable[..., Any], scope: dict[str, Any]) -> View:
     if isinstance(rule, str):
-        keep, text = _by_diagnostics(view, rule, scope), rule
+        keep, text, by_status = _by_diagnostics(view, rule, scope), rule, "status" in _words(rule)
     else:
-        keep, text = _by_data(view, rule), _source(rule)
+        keep, text, by_status = _by_data(view, rule), _source(rule), False
     gone, dropped = view.fits[~keep], []
     for backend in view.sets:
         rows = view.of_backend(gone, backend)
-        dropped.append(Dropped(backend, text, len(rows), int((rows["status"] != "ok").sum())))
+        failed = int((rows["status"] != "ok").sum())
+        dropped.append(Dropped(backend, text, len(rows), failed, by_status))
     view = replace(view.keeping(keep), dropped=(*view.dropped, *dropped))
     if not view.stage.is_screen:
         return view
@@ -38,11 +39,10 @@ def where(view: View, rule: str | Callable[..., Any], scope: dict[str, Any]) -> 
 
 def _by_diagnostics(view: View, query: str, scope: dict[str, Any]) -> Array:
     fits, role = public(view.fits), f"The rule {query!r}"
-    words = set(re.findall(r"(?<![@.\w])[^\W\d]\w*", re.sub(r"'[^']*'|\"[^\"]*\"", "", query)))
     parameters = {"truth", "rank", "z_score", *view.stats["name"].unique()}
     for origin in view.origins(view.fits.head(1)):
         parameters |= view.simulation(origin).truth.keys()
-    refuse_parameters(sorted(words & parameters - set(fits.columns)), role)
+    refuse_parameters(sorted(_words(query) & parameters - set(fits.columns)), role)
     try:
         keep = fits.eval(query, local_dict=scope)
     except Exception as error:
@@ -53,6 +53,11 @@ def _by_diagnostics(view: View, query: str, scope: dict[str, Any]) -> Array:
     if not isinstance(keep, pd.Series) or keep.dtype != bool:
         raise SBCError(f'{role} must be true or false for each fit, like "divergences == 0".')
     return keep.to_numpy()
+
+
+def _words(query: str) -> set[str]:
+    """The columns that a query may name."""
+    return set(re.findall(r"(?<![@.\w])[^\W\d]\w*", re.sub(r"'[^']*'|\"[^\"]*\"", "", query)))
 
 
 def _by_data(view: View, function: Callable[..., Any]) -> Array:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from sbcray.analysis.health import chain_ess
+from sbcray.analysis.health import chain_ess, noticed
 from sbcray.errors import counted, error_kind, listed, near
 from sbcray.interfaces import LOG_DENSITY
 from sbcray.ranking.chains import NOTICES
@@ -243,8 +243,7 @@ def _warnings(fits: pd.DataFrame, stats: pd.DataFrame) -> Iterator[str]:
 
 def _notices(fits: pd.DataFrame) -> Iterator[str]:
     for notice in NOTICES:
-        count = int(fits["_log"].str.startswith(notice, na=False).sum())
-        if count > _CHANCE_NOTICES * len(fits):
+        if (count := noticed(fits, notice)) > _CHANCE_NOTICES * len(fits):
             yield f"Notice, for {counted(count, 'fit')}: {notice}"
 
 

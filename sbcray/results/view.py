@@ -1,6 +1,5 @@
 """What a `Results` holds: some fits' rows in memory, and the way back to their draws."""
 
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -31,7 +30,6 @@ from sbcray.values import Array
 # Stored with each fit, but not part of `Results.fits`. Here their names start with "_".
 HIDDEN = ("set", "seed", "stream", "independent", "log", "joint")
 _MOST_SPARSE = 4
-_NAMES_STATUS = re.compile(r"(?!lambda ).*\bstatus\b", re.DOTALL)  # the column, not a data item
 
 
 class Source(Protocol):
@@ -201,7 +199,7 @@ class View:
     def _health(self, backend: str) -> Health:
         # A failed fit has no diagnostics, so "divergences == 0" drops it without meaning to.
         filters = [dropped for dropped in self.dropped if dropped.backend == backend]
-        if any(_NAMES_STATUS.match(dropped.rule) for dropped in filters):
+        if any(dropped.by_status for dropped in filters):
             filters = []
         return Health.of(
             self.of_backend(self.fits, backend),

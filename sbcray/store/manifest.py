@@ -49,12 +49,16 @@ class Screening:
 
 @dataclass(frozen=True)
 class Dropped:
-    """Fits of one backend that a filter left out, and how many of those had failed."""
+    """Fits of one backend that a filter left out, and how many of those had failed.
+
+    `by_status` says that its rule names that column, and so was meant to leave out failed fits.
+    """
 
     backend: str
     rule: str
     count: int
     failed: int
+    by_status: bool
 
 
 @dataclass(frozen=True)

@@ -42,6 +42,8 @@ def from_format_2(fields: dict[str, Any]) -> None:
             stage["doubts"].append(doubt)
     for screening in fields["screens"].values():
         del screening["provisional"]
+    for dropped in fields["dropped"]:
+        dropped["by_status"] = bool(re.match(r"(?s)(?!lambda ).*\bstatus\b", dropped["rule"]))
 
 
 def stats_of(stage: Stage, stats: pa.Table) -> pa.Table:

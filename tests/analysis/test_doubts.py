@@ -111,6 +111,37 @@ def test_independent_and_sorted_draws_are_not_thinned():
         assert "Notice" not in str(results)
 
 
+@pytest.mark.parametrize("way", [1, -1])
+def test_draws_in_order_of_their_likelihood_pass(way):
+    def by_likelihood(data, rng):
+        mu = rng.normal(*toys.posterior(data["y"]), 2000)
+        return {"mu": mu[np.argsort(-np.abs(mu - data["y"].mean()))[::way]]}
+
+    results = run(toys.normal, by_likelihood, 100, options={"alpha": 0.001})
+    assert (results.verdict.status, set(results.stats["max_rank"])) == ("pass", {99})
+
+
+def test_draws_sorted_by_the_likelihood_of_two_parameters_are_not_blamed_on_a_mode():
+    def generator(rng):
+        mu = rng.normal(size=2)
+        return {"mu": mu}, {"y": rng.normal(mu)}
+
+    def by_likelihood(data, rng):
+        mu = rng.normal(data["y"] / 2, 0.5**0.5, (2000, 2))
+        return {"mu": mu[np.argsort(-np.square(mu - data["y"]).sum(axis=1))]}
+
+    verdict = run(generator, by_likelihood, 30, options={"alpha": 0.001}).verdict
+    assert (verdict.status, verdict.diagnosed) == ("inconclusive", [])
+    assert "If they are sorted" in verdict.doubts[0]
+
+
+def test_a_function_that_is_called_status_sets_no_failed_fit_aside():
+    def status(y):
+        return y.mean() < -0.35
+
+    assert "fits failed" in run(toys.normal, mostly_failing, 100).where(status).verdict.doubts[0]
+
+
 def test_swapped_axes_are_noticed_and_give_the_right_ess():
     def swapped(data, rng):
         return sbcray.Fit({"mu": toys.chains(800, (32, 500))(data, rng).draws["mu"].T})

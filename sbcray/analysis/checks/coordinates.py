@@ -33,4 +33,4 @@ def _explain(table: RankTable, column: int, statistic: Statistic) -> Explanation
     return Explanation(fault, f": the rank correlates with it at {statistic.effects[column]:.2f}")
 
 
-COORDINATES = Test("coordinates", 0.25, _statistic, _explain, of_dependence=True)
+COORDINATES = Test("coordinates", 0.25, _statistic, _explain)

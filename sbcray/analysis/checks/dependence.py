@@ -69,7 +69,6 @@ SHRINKAGE = Test(
     statistic=_shrinkage_statistic,
     explain=_explain_shrinkage,
     bets=(partial(CentreBet, 0.2),),
-    of_dependence=True,
 )
 
 
@@ -138,7 +137,6 @@ DATA = Test(
     statistic=_data_statistic,
     explain=_explain_data,
     bets=(partial(CovariateBet, 0.1), PredictionBet(0.1)),
-    of_dependence=True,
 )
 
 

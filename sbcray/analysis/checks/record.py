@@ -48,7 +48,6 @@ class Test:
         explain: The fault behind a rejection in one column of the table.
         explain_density: The same where that column is the log density.
         bets: For stopping early. Each is made from the numbers of quantities and covariates.
-        of_dependence: It tests what ranks depend on, and not their distribution.
     """
 
     name: str
@@ -57,4 +56,3 @@ class Test:
     explain: Explain
     explain_density: Explain = lambda *_: Explanation(MISMATCHED)
     bets: tuple[Callable[[int, int], Bet], ...] = ()
-    of_dependence: bool = False
