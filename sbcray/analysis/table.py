@@ -121,11 +121,9 @@ class RankTable:
         firsts = ~stats["variable"].duplicated()
         cells = np.where(stats["max_rank"] > 0, cells_of(stats["pit"].to_numpy()), UNUSED)
         tied = (stats["sd"] == 0) & (stats["mean"] == stats["truth"])
-        informed = stats[stats["informants"].notna()].drop_duplicates("variable", keep="last")
-        informants = dict(
-            zip(informed["variable"], map(tuple, informed["informants"]), strict=True)
-        )
-        items = _informants_first(by_item["name"].unique(), stats[row == 0])
+        informed = stats[["variable", "informants"]].dropna()
+        informed = informed.drop_duplicates("variable", keep="last")
+        items = _informants_first(by_item["name"].unique(), stats["informants"][row == 0])
         labels = [(item, name) for item in items for name in COVARIATES]
         covariates = np.full((len(sims) + 1, len(items), len(COVARIATES)), np.nan)
         # Simulations with no ranks get position -1, the spare last row.
@@ -149,7 +147,7 @@ class RankTable:
             numbers(stats["median"]),
             numbers((stats["q95"] - stats["q5"]) / _SDS_IN_90),
             numbers(stats["predicted"]),
-            informants,
+            {label: tuple(each) for label, each in informed.itertuples(index=False, name=None)},
             covariates[:-1].reshape(len(sims), len(labels)),
             labels,
             stage,
@@ -246,6 +244,8 @@ def _directions(column: "pd.Series[Any]") -> dict[str, Quantity]:
 def _chances(stats: pd.DataFrame, row: Array, count: int) -> dict[str, Array]:
     """Shaped ``(simulation, value)``. A row is 0 where the simulation has none."""
     exact = stats["probabilities"].notna().to_numpy()
+    if not exact.any():
+        return {}
     chances = {}
     for label, rows in stats[exact].assign(row=row[exact]).groupby("variable", sort=False):
         listed = pa.array(rows["probabilities"])
@@ -257,9 +257,9 @@ def _chances(stats: pd.DataFrame, row: Array, count: int) -> dict[str, Array]:
     return chances
 
 
-def _informants_first(items: Iterable[str], first: pd.DataFrame) -> list[str]:
-    """Only the first items are tested. `first` has the stats of the first simulation."""
-    informants = {item for each in first["informants"].dropna() for item in each}
+def _informants_first(items: Iterable[str], first: "pd.Series[Any]") -> list[str]:
+    """Only the first items are tested. `first` has the informants of the first simulation."""
+    informants = {item for each in first.dropna() for item in each}
     return sorted(items, key=lambda item: (item not in informants, item))
 
 

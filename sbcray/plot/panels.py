@@ -4,7 +4,7 @@ import math
 import textwrap
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
@@ -62,8 +62,24 @@ class Series:
 Draw = Callable[[Axes, list[Series]], None]
 
 
-class Plot(Protocol):
-    __name__: str
+@dataclass(eq=False)
+class Plot:
+    """A function that draws one panel, made into a plot. `key` explains its marks.
+
+    `joint` says that it needs ranks alone, and so can show those of a pair or a whole array.
+    `only` gives the labels of the quantities that it can show, if that is not all.
+    """
+
+    draw: Draw
+    heading: str
+    x: str
+    y: str
+    key: str
+    joint: bool = False
+    only: Callable[[View], list[str]] | None = None
+
+    def __post_init__(self) -> None:
+        self.__name__, self.__doc__ = self.draw.__name__, self.draw.__doc__
 
     def __call__(
         self,
@@ -77,68 +93,38 @@ class Plot(Protocol):
         labels: Labels = True,
         xlabel: Words = True,
         ylabel: Words = True,
-    ) -> Figure: ...
+    ) -> Figure:
+        view = view_of(results)
+        if view.by_quantity is not view.stats:
+            view = replace(view, stats=view.by_quantity)
+        shown, omitted = _joint(view, variables) if self.joint else {}, list[str]()
+        if not shown:
+            shown, omitted = _chosen(view, variables, overlay, most, self.only)
+        columns = min(4, math.ceil(len(shown) ** 0.5)) if len(shown) > 4 else len(shown)
+        rows = math.ceil(len(shown) / columns)
+        count = counted(view.fits["sim"].nunique(), "simulation")
+        notes = [f"{count}. {self.key}", *left_out(view), *omitted]
+        size = max(5.5, 2.8 * columns), 0.6 + 2.2 * rows
+        figure = new_figure(*size, text(title, self.heading), caption, notes)
+        for index, (label, series) in enumerate(shown.items()):
+            axes = figure.add_subplot(rows, columns, index + 1)
+            _title(axes, label_of(labels, label), label, series, marked=caption is True)
+            tidy(axes)
+            self.draw(axes, series)
+            # A panel that has set a label of its own shows it wherever it stands.
+            own_x, own_y = axes.get_xlabel(), axes.get_ylabel()
+            across = (
+                text(xlabel, own_x or self.x) if own_x or index >= len(shown) - columns else None
+            )
+            up = text(ylabel, own_y or self.y) if own_y or index % columns == 0 else None
+            label_axes(axes, across, up)
+        legend(figure, list(view.sets), labels)
+        return figure
 
 
-def panels(
-    heading: str,
-    x: str,
-    y: str,
-    key: str,
-    joint: bool = False,
-    only: Callable[[View], list[str]] | None = None,
-) -> Callable[[Draw], Plot]:
-    """Make a plot out of a function that draws one panel. `key` explains its marks.
-
-    `joint` says that it needs ranks alone, and so can show those of a pair or a whole array.
-    `only` gives the labels of the quantities that it can show, if that is not all.
-    """
-
-    def decorate(draw: Draw) -> Plot:
-        def plot(
-            results: HasView,
-            variables: str | Iterable[str] | None = None,
-            *,
-            overlay: bool = False,
-            most: int = MOST_PANELS,
-            title: Words = True,
-            caption: Words = True,
-            labels: Labels = True,
-            xlabel: Words = True,
-            ylabel: Words = True,
-        ) -> Figure:
-            view = view_of(results)
-            if view.by_quantity is not view.stats:
-                view = replace(view, stats=view.by_quantity)
-            shown, omitted = _joint(view, variables) if joint else {}, list[str]()
-            if not shown:
-                shown, omitted = _chosen(view, variables, overlay, most, only)
-            columns = min(4, math.ceil(len(shown) ** 0.5)) if len(shown) > 4 else len(shown)
-            rows = math.ceil(len(shown) / columns)
-            count = counted(view.fits["sim"].nunique(), "simulation")
-            notes = [f"{count}. {key}", *left_out(view), *omitted]
-            size = max(5.5, 2.8 * columns), 0.6 + 2.2 * rows
-            figure = new_figure(*size, text(title, heading), caption, notes)
-            for index, (label, series) in enumerate(shown.items()):
-                axes = figure.add_subplot(rows, columns, index + 1)
-                _title(axes, label_of(labels, label), label, series, marked=caption is True)
-                tidy(axes)
-                draw(axes, series)
-                # A panel that has set a label of its own shows it wherever it stands.
-                own_x, own_y = axes.get_xlabel(), axes.get_ylabel()
-                across = (
-                    text(xlabel, own_x or x) if own_x or index >= len(shown) - columns else None
-                )
-                up = text(ylabel, own_y or y) if own_y or index % columns == 0 else None
-                label_axes(axes, across, up)
-            legend(figure, list(view.sets), labels)
-            return figure
-
-        for attribute in ("__name__", "__qualname__", "__doc__", "__module__"):
-            setattr(plot, attribute, getattr(draw, attribute))
-        return plot
-
-    return decorate
+def panels(*words: Any, **options: Any) -> Callable[[Draw], Plot]:
+    """A decorator that takes the rest of a `Plot`."""
+    return lambda draw: Plot(draw, *words, **options)
 
 
 def view_of(results: HasView) -> View:
