@@ -11,7 +11,7 @@ from sbcray.backends.mcmc import library_seed
 from sbcray.backends.stan.data import with_empty_arrays
 from sbcray.backends.stan.derived.running import Runner
 from sbcray.backends.stan.derived.simulator import GIVEN
-from sbcray.backends.stan.engine import Bound, Engine, raised
+from sbcray.backends.stan.engine import Bound, Engine
 from sbcray.backends.stan.model import StanModel
 from sbcray.backends.stan.program import StanProgram, StanSource
 from sbcray.errors import SBCError, quoted
@@ -57,8 +57,6 @@ class StanSimulator(Generator):
         self._engine, self._last = Engine(program), None
         if parameters := program.declared("parameters"):
             self._sample(program, parameters)
-        generated = program.declarations("generated quantities")
-        self._integers = {v.name for v in generated if v.type.name == "int"}
         declared = program.declared("generated quantities")
         if unknown := [name for name in self.observed if name not in declared]:
             raise SBCError(
@@ -92,10 +90,9 @@ class StanSimulator(Generator):
         if self._truths:
             values = self._runner.outputs(seed, self._truths.truth(rng))
         else:
-            values = self._bound(seed).outputs(seed)
-        if values is None or raised(values):
+            values = self._engine.typed(self._bound(seed).outputs(seed))
+        if values is None:
             raise SBCError(self._cause())
-        values |= {name: values[name].astype(np.int64) for name in self._integers & values.keys()}
         truth = {name: value for name, value in values.items() if name not in self.observed}
         return Simulation(truth, self.data | with_empty_arrays(values, self.observed))
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from sbcray.backends.stan import syntax as stan
 from sbcray.backends.stan.derived.code import ONE, expression, statements
 from sbcray.backends.stan.derived.families import FAMILIES
-from sbcray.backends.stan.derived.sums import added
+from sbcray.backends.stan.derived.sums import added, call_of, log_share
 
 _AT, _INDEX = "sbcray_element", "sbcray_i"
 
@@ -28,16 +28,18 @@ def with_constants(blocks: stan.Blocks) -> stan.Blocks:
             return (node,)
         family = FAMILIES.get(node.family)
         is_discrete = family.variate in "ic" if family else f"{node.family}_lpmf" in functions
-        density = _call(node, "lpmf" if is_discrete else "lpdf", node.variate)
+        density = call_of(node, "lpmf" if is_discrete else "lpdf", node.variate)
         return (added(density, node.place), *_truncation(node, is_discrete))
 
-    restored = {name: _whole(stan.rewritten(body, stated)) for name, body in blocks.items()}
-    if any(getattr(node, "function", "") == _AT for node in stan.walk(tuple(restored.values()))):
+    restored = {
+        name: with_whole_densities(stan.rewritten(body, stated)) for name, body in blocks.items()
+    }
+    if _AT in stan.called(tuple(restored.values())):
         restored["functions"] = statements(_ELEMENTS) + restored.get("functions", ())
     return restored
 
 
-def _whole(body: stan.Body) -> stan.Body:
+def with_whole_densities(body: stan.Body) -> stan.Body:
     """With no call of an unnormalised density, nor one's name, as ``reduce_sum`` takes."""
 
     def normalised(name: str) -> str:
@@ -51,10 +53,6 @@ def _whole(body: stan.Body) -> stan.Body:
         return stan.Name(normalised(node.name)) if isinstance(node, stan.Name) else None
 
     return stan.substituted(body, change)
-
-
-def _call(law: stan.Distribution, suffix: str, at: stan.Expression) -> stan.Call:
-    return stan.Call(f"{law.family}_{suffix}", (at, *law.arguments), conditional=True)
 
 
 def _truncation(law: stan.Distribution, is_discrete: bool) -> stan.Body:
@@ -84,10 +82,4 @@ def _of_element(law: stan.Distribution, is_discrete: bool) -> stan.Body:
         if end:
             outside = stan.Binary(law.variate, beyond, end)
             body += statements("if (outside) target += negative_infinity();", outside=outside)
-    if low and is_discrete:  # a cdf includes its point
-        low = stan.Binary(low, "-", ONE)
-    ends = [_call(law, "lcdf", end) for end in (high, low) if end]
-    mass = stan.Call("log_diff_exp", tuple(ends)) if low and high else ends[0]
-    if low and not high:
-        mass = _call(law, "lccdf", low)
-    return (*body, added(stan.Unary("-", mass)))
+    return (*body, added(stan.Unary("-", log_share(law, law.truncation, is_discrete))))

@@ -45,12 +45,29 @@ class Engine:
         self._shape_text = _shape_program(program)
         self._shape_mir: str | None = None
         self._checked: object = None
+        generated = program.declarations("generated quantities")
+        self._integers = [variable.name for variable in generated if variable.type.name == "int"]
         self._parts: dict[tuple[str, ...], Engine] = {}
 
     def without(self, *blocks: str) -> "Engine":
         if blocks not in self._parts:
             self._parts[blocks] = Engine(self.program.without(*blocks))
         return self._parts[blocks]
+
+    def inside(self, data: Values, seed: int) -> Values:
+        """Some parameters that keep their constraints."""
+        return self.of_parameters.bound(data, seed).outputs(seed)
+
+    @property
+    def of_parameters(self) -> "Engine":
+        """The program up to its parameters, which has a value at any position."""
+        return self.without("transformed parameters", "model", "generated quantities")
+
+    def typed(self, outputs: Values) -> Values | None:
+        """With generated integers as integers. None if generating them raised an error."""
+        if raised(outputs):
+            return None
+        return outputs | {k: outputs[k].astype(np.int64) for k in self._integers if k in outputs}
 
     def bound(self, data: Values, seed: int) -> "Bound":
         """The model of this data. `seed` serves random numbers in transformed data."""

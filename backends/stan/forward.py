@@ -1,6 +1,7 @@
 """What a Stan program can add to parameters that were drawn elsewhere."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -27,11 +28,6 @@ class StanForward(Forward):
         # Outputs need no density, which may be zero or fail on the new data.
         self._outputs = engine.without("model")
 
-    @property
-    def _parameters(self) -> Engine:
-        """The program up to its parameters, which has a value at any position."""
-        return self._engine.without("transformed parameters", "model", _GENERATED)
-
     def draw(
         self, rng: np.random.Generator, parameters: Values | None = None
     ) -> tuple[Values, Values]:
@@ -52,9 +48,7 @@ class StanForward(Forward):
         parameters = {name: truth[name] for name in declared if name in truth}
         seed = library_seed(rng)
         data = self._data | data
-
-        def inside() -> Values:
-            return self._parameters.bound(data, seed).outputs(seed)
+        inside = partial(self._engine.inside, data, seed)
 
         def computed(engine: Engine) -> Values:
             model = engine.bound(data, seed)
@@ -85,7 +79,7 @@ class StanForward(Forward):
                 continue
             # A flat prior on a positive parameter rises with the Jacobian of its log.
             if np.isclose(far - near, [0, 30], atol=1e-6).any():
-                name = _moved_by(step, self._parameters.bound(self._data, 1))
+                name = _moved_by(step, self._engine.of_parameters.bound(self._data, 1))
                 raise improper_prior([name], ", outside the part that the data switch off")
 
 

@@ -14,8 +14,8 @@ from sbcray.backends.stan.program import StanProgram
 def with_draws_made_once(program: StanProgram) -> StanProgram:
     """The same program, unless it passes a draw to a function of its own."""
     functions = program.blocks.get("functions", ())
-    nodes = stan.walk(tuple(program.blocks.values())) if functions else ()
-    given_draws = {n.function for n in nodes if isinstance(n, stan.Call) and _draws(n.arguments)}
+    calls = stan.all_of(stan.Call, tuple(program.blocks.values())) if functions else ()
+    given_draws = {call.function for call in calls if stan.draws(call.arguments)}
 
     def reading_twice(node: stan.Statement) -> list[stan.Statement]:
         if not (isinstance(node, stan.Function) and node.name in given_draws and node.body):
@@ -28,7 +28,3 @@ def with_draws_made_once(program: StanProgram) -> StanProgram:
     return (
         program if changed == functions else StanProgram.of(program.blocks | {"functions": changed})
     )
-
-
-def _draws(root: object) -> bool:
-    return any(isinstance(n, stan.Call) and n.function.endswith("_rng") for n in stan.walk(root))

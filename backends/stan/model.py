@@ -1,7 +1,6 @@
 """A Stan program as a `Model`, on the embedded Stan."""
 
 import os
-from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -9,7 +8,6 @@ import numpy as np
 
 from sbcray.backends.stan.data_file import read_data
 from sbcray.backends.stan.density import StanDensity
-from sbcray.backends.stan.derived.flaws import unnormalised
 from sbcray.backends.stan.derived.posterior import StanReplicates
 from sbcray.backends.stan.derived.predictive import StanPredictive
 from sbcray.backends.stan.derived.reading import Reading
@@ -18,8 +16,8 @@ from sbcray.backends.stan.forward import StanForward
 from sbcray.backends.stan.normalising import Normaliser
 from sbcray.backends.stan.prior_text import prior_text
 from sbcray.backends.stan.program import TEXT, StanProgram, StanSource
-from sbcray.backends.stan.syntax import Place, Type, walk
-from sbcray.backends.stan.terms import Terms
+from sbcray.backends.stan.statements import declarations_of, program_with, statements_of
+from sbcray.backends.stan.syntax import Type, all_of
 from sbcray.errors import SBCError
 from sbcray.model import Derived, Model, NoDensity, Normalised, NotThePrior, Source, Statement
 from sbcray.usercode.fingerprint import fingerprint
@@ -39,10 +37,11 @@ class StanModel(Model):
         self.source, self._edited = source, edited
 
     def __getstate__(self) -> dict[str, Any]:
-        return {k: v for k, v in vars(self).items() if k not in ("_last", "_terms", "_normaliser")}
+        local = "_last", "_reading", "_normaliser"
+        return {name: value for name, value in vars(self).items() if name not in local}
 
     def prepare(self) -> None:
-        for cached in ("engine", "_terms", "_normaliser", "has_unit_vector"):
+        for cached in ("engine", "_reading", "_normaliser", "has_unit_vector"):
             vars(self).pop(cached, None)
         self._engines: dict[tuple[int, ...], Engine] = {}
         self._written = self.source.read()
@@ -68,8 +67,8 @@ class StanModel(Model):
 
     @cached_property
     def has_unit_vector(self) -> bool:
-        declared = walk(tuple(self.program.declarations("parameters")))
-        return any(isinstance(node, Type) and node.name == "unit_vector" for node in declared)
+        declared = all_of(Type, tuple(self.program.declarations("parameters")))
+        return any(kind.name == "unit_vector" for kind in declared)
 
     def density(
         self, data: Values, seed: int = 1, statements: tuple[int, ...] | None = None
@@ -84,41 +83,26 @@ class StanModel(Model):
             bound = self.bound(data, seed) if statements is None else engine.bound(data, seed)
         except Lacking as error:
             raise NoDensity(str(error).partition("\n")[0]) from None
-
-        def inside() -> Values:
-            parameters = self.engine.without(
-                "transformed parameters", "model", "generated quantities"
-            )
-            return parameters.bound(data, seed).outputs(seed)
-
+        inside = partial(self.engine.inside, data, seed)
         return StanDensity(bound, self.program.declarations("parameters"), inside)
 
     def _engine_of(self, statements: tuple[int, ...]) -> Engine:
         if statements not in self._engines:
-            self._engines[statements] = Engine(self._terms.program_with(statements))
+            self._engines[statements] = Engine(program_with(self._reading, statements))
         return self._engines[statements]
 
     @cached_property
-    def _terms(self) -> Terms:
-        return Terms(self.program)
+    def _reading(self) -> Reading:
+        return Reading(self.program)
 
     def statements(self, data: Values) -> list[Statement]:
         if self.program.draws_data:
             raise NoDensity("Its transformed data are random, so each seed gives another density.")
-        try:
-            flaws = {flaw.statement.place: flaw for flaw in unnormalised(Reading(self.program))}
-        except SBCError:
-            flaws = {}
-        statements = []
-        for statement in self._terms.statements:
-            flaw = flaws.get(Place(statement.source.file or TEXT, statement.source.line or 0))
-            text = f"This statement {flaw.reason}. {flaw.advice}" if flaw else ""
-            statements.append(replace(statement, flaw=text))
-        return statements
+        return statements_of(self._reading)
 
     @cached_property
     def _normaliser(self) -> Normaliser:
-        return Normaliser(self.program, partial(StanModel, self.source))
+        return Normaliser(self._reading, partial(StanModel, self.source))
 
     def normalised(self, data: Values) -> Normalised:
         return self._normaliser(data)
@@ -128,7 +112,7 @@ class StanModel(Model):
         return [Source(None if file == TEXT else file, line, code) for (file, line), code in lines]
 
     def declarations(self) -> dict[str, Statement]:
-        return self._terms.declarations
+        return declarations_of(self._reading)
 
     def forward(
         self, data: Values, *, conditional: bool = False, needs_likelihood: bool = True

@@ -1,58 +1,67 @@
 """A Stan program's density, with its constants and its prior told from its likelihood."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from sbcray.backends.evidence.priors import Prior, Rest, function_of, refusal
 from sbcray.backends.stan import syntax as stan
 from sbcray.backends.stan.constants import with_constants
-from sbcray.backends.stan.derived.sums import (
-    TARGET,
-    added,
-    distribution_of,
-    has_density,
-    summands,
-    truncated_by,
-    without_running_sums,
-)
-from sbcray.backends.stan.derived.writing import is_halved
-from sbcray.backends.stan.known_priors import KnownPriors, is_copy, unwrapped
+from sbcray.backends.stan.derived.code import statements, with_parts
+from sbcray.backends.stan.derived.cuts import local
+from sbcray.backends.stan.derived.inverses import DRAWN
+from sbcray.backends.stan.derived.nodes import Addition, Draw, Term
+from sbcray.backends.stan.derived.reading import Reading
+from sbcray.backends.stan.derived.shapes import picked_from
+from sbcray.backends.stan.derived.sums import distribution_of, laws_in, left_sides
+from sbcray.backends.stan.derived.writing import is_halved, with_draws
+from sbcray.backends.stan.known_priors import KnownPriors, copied
 from sbcray.backends.stan.program import StanProgram
-from sbcray.backends.stan.slicing import assigned_by, names_in, needed
-from sbcray.backends.stan.terms import Terms, left_sides
+from sbcray.backends.stan.slicing import names_in
+from sbcray.backends.stan.statements import declarations_of, source_of, statement_of
 from sbcray.model import Model, NoDensity, Normalised, Statement
 from sbcray.values import Values
 
-_UNUSED = "generated quantities"
-_DECLARING = "data", "parameters"
+_NO_JACOBIAN = (
+    "gives a density to a transform of data and parameters, with no Jacobian. Put the response "
+    "alone on the left, as in `y ~ normal(mu, sigma)`."
+)
+_MAY_REJECT = (
+    "calls a function that may reject, and so cut off a part of the prior. Make that call among "
+    "the transformed parameters, where sbcray can allow for it."
+)
 
 
 class Normaliser:
     """`as_model` makes a model of a program that was derived from the user's."""
 
-    def __init__(self, program: StanProgram, as_model: Callable[[StanProgram], Model]) -> None:
-        if program.draws_data:
+    def __init__(self, reading: Reading, as_model: Callable[[StanProgram], Model]) -> None:
+        if reading.program.draws_data:
             raise NoDensity("Its transformed data are random, so each seed gives another evidence.")
-        self._as_model, self._parameters = as_model, set(program.declared("parameters"))
-        self._program = _term_by_term(program)
-        self._terms = Terms(self._program)
-        self._nodes = [each.node for each in self._terms.located]
-        self._statements = list(map(self._with_true_variates, self._nodes, self._terms.statements))
-        statements = list(map(self._attributed, range(len(self._nodes))))
-        self._prior = Prior(statements, self._parameters)
-        self._known = KnownPriors(self._program, self._terms, self._prior)
-        self._responses = self._named_responses()
+        self._reading, self._flow, self._as_model = reading, reading.flow, as_model
+        self._parts = [(each, part) for each in reading.additions for part in self._apart(each)]
+        self._terms = [part.whole for _, part in self._parts]
+        self._statements = list(map(self._statement, self._terms))
+        attributed = list(map(self._attributed, range(len(self._terms))))
+        self._prior = Prior(attributed, self._flow.parameters)
+        self._known = KnownPriors(reading, self._terms, self._prior)
+        self._declarations = declarations_of(reading)
+        self._responses: set[str] = set()
+        self._jacobians: dict[int, stan.Body] = {}
+        for index in range(len(self._terms)):
+            if index not in self._prior.statements:
+                self._read_likelihood(index)
         self._made: dict[Rest, tuple[Model, StanProgram]] = {}
         self._refuse_loose_constants()
+        self._refuse_hidden_cuts()
 
     def __call__(self, data: Values) -> Normalised:
-        rest = self._prior.rest(self._known.given(data), self._terms.declarations, self._known.cut)
+        rest = self._prior.rest(self._known.given(data), self._declarations, self._known.cut)
         if rest not in self._made:
             model = self._as_model(self._whole(rest))
             model.prepare()
             self._made[rest] = model, self._of_rest(rest)
         model, program = self._made[rest]
-        normalised = Normalised(model.density(data), self._responses)
+        normalised = Normalised(model.density(data), frozenset(self._responses))
         if not rest.parameters:
             return normalised
         needs = {name: data[name] for name in program.declared("data") if name in data}
@@ -60,111 +69,115 @@ class Normaliser:
 
     def _whole(self, rest: Rest) -> StanProgram:
         """The user's own constants for the prior give way to those that are known to be right."""
-        summed = self._parameters - rest.parameters
-        changes = {id(self._nodes[index]): () for index in self._prior.constants}
-        blocks = self._known.normalised(summed, changes)
-        return StanProgram.of(with_constants(blocks))
+        summed = self._flow.parameters - rest.parameters
+        code = {k: t.stated + self._jacobians.get(k, ()) for k, t in enumerate(self._terms)}
+        code |= dict.fromkeys(self._prior.constants, ()) | self._known.normalised(summed)
+        computed = self._reading.program.declarations("transformed parameters")
+        widths = self._known.widths(summed)
+        blocks = self._reading.blocks_with(self._stating(code), computed)
+        return StanProgram.of(with_constants(blocks | {"model": blocks["model"] + widths}))
 
     def _of_rest(self, rest: Rest) -> StanProgram:
-        blocks = self._terms.program_with(rest.statements).blocks
-        kept = tuple(v for v in blocks.get("parameters", ()) if assigned_by(v) in rest.parameters)
-        cut = {k: body for k, body in blocks.items() if k not in ("functions", "parameters")}
-        wanted = [*names_in(kept), *self._known.cutting]
-        return StanProgram.of(with_constants(blocks | needed(cut, wanted) | {"parameters": kept}))
+        code = self._stating({index: self._terms[index].stated for index in rest.statements})
+        blocks = self._reading.blocks_with(code, self._known.cutting, rest.parameters)
+        return StanProgram.of(with_constants(blocks))
 
-    def _with_true_variates(self, node: stan.Statement, statement: Statement) -> Statement:
-        """Without the data that only pick elements, or the parameters that only fill gaps."""
-        terms, sides = self._terms, tuple(left_sides(node))
-        wholes = tuple(map(unwrapped, sides))
-        picking = set(terms.values(sides, set())) - set(terms.values(wholes, set()))
-        variates = statement.variates - picking
-        if sides and all(is_copy(side, terms) for side in sides):
-            variates = variates - self._parameters or variates
-        return replace(statement, variates=variates)
+    def _stating(self, code: Mapping[int, stan.Body]) -> Callable[[Addition], stan.Body]:
+        """From the code of each term, that of each of the user's statements."""
+        own: dict[int, stan.Body] = {id(addition): () for addition in self._reading.additions}
+        for index, (addition, _) in enumerate(self._parts):
+            own[id(addition)] += code.get(index, ())
+        return lambda addition: own[id(addition)]
+
+    def _apart(self, addition: Addition) -> list[Addition]:
+        """With each prior by itself. A statement that has none stays whole, with its constants."""
+
+        def is_prior(term: Term) -> bool:
+            variates = self._flow.values(term.law and picked_from(term.law.variate))
+            return bool(variates) and variates <= self._flow.parameters
+
+        if not any(map(is_prior, addition.terms)):
+            return [addition]
+        is_mixed = any(term.law and not is_prior(term) for term in addition.terms)
+        kept = [term for term in addition.terms if is_mixed or not term.is_constant]
+        return [replace(addition, whole=term, terms=(term,)) for term in kept]
+
+    def _statement(self, term: Term) -> Statement:
+        """Its variates leave out the parameters that only fill gaps in data."""
+        statement, sides = statement_of(term, self._flow), left_sides(term.stated)
+        gaps = {name for side in sides for name in copied(side, self._flow) or ()}
+        variates = statement.variates - (gaps & self._flow.parameters)
+        return replace(statement, variates=variates or statement.variates)
 
     def _attributed(self, index: int) -> Statement:
         """A term that normalises a truncation belongs with the statement that it does that for."""
-        node, statement = self._nodes[index], self._statements[index]
-        is_check = isinstance(node, stan.CallStatement) and not stan.adds_density(node.call)
-        if is_check and not statement.reads & self._parameters:
-            return Statement(statement.source, frozenset(), frozenset())
-        if not isinstance(node, stan.Assignment):
-            return statement
-        [summand, *more] = summands(node.value)
-        for place in [*reversed(range(index)), *range(index, len(self._nodes))]:
-            other, stated = self._nodes[place], self._statements[place]
-            law = distribution_of(getattr(other, "value", other))
-            truncated = truncated_by(law, summand) if law and not more else None
-            if truncated and truncated.truncation:
-                is_prior = stated.variates <= self._parameters
-                is_constant = is_halved(truncated, truncated.truncation)
-                is_constant |= not statement.reads & self._parameters
-                if is_prior and is_constant:
-                    return Statement(statement.source, frozenset(), frozenset())
-                reads = statement.reads | stated.variates
-                return replace(statement, variates=stated.variates, reads=reads)
+        term, statement = self._terms[index], self._statements[index]
+        constant = Statement(statement.source, frozenset(), frozenset())
+        if term.is_constant and not term.summand:  # a check of the data
+            return constant
+        for place in [*reversed(range(index)), *range(index, len(self._terms))]:
+            law, variates = self._terms[place].truncated_by(term), self._statements[place].variates
+            if law and law.truncation:
+                is_constant = term.is_constant or is_halved(law, law.truncation)
+                if is_constant and variates <= self._flow.parameters:
+                    return constant
+                return replace(statement, variates=variates, reads=statement.reads | variates)
         return statement
+
+    def _read_likelihood(self, index: int) -> None:
+        """Note what a term gives a density to, and any Jacobian that it lacks."""
+        flow, term, responses = self._flow, self._terms[index], self._prior.responses
+        for law in laws_in((term.stated, flow.formulas(term.stated))):
+            values = flow.values(picked_from(law.variate))
+            data, plain = values & responses, copied(law.variate, flow)
+            if plain is not None or not data:
+                self._responses |= data & (plain or set())
+            elif self._has_jacobian(values):
+                self._responses |= term.names & data or data
+            elif not values & flow.parameters:
+                self._responses |= set(map(function_of, data))
+            elif term.law and term.draws and all(map(self._is_scaled, term.draws)):
+                self._responses |= term.names
+                self._jacobians[index] = local(with_draws(term.drawn, _jacobian))
+            else:
+                raise refusal(self._statements[index], _NO_JACOBIAN)
+        self._responses -= set(map(function_of, self._responses))
+
+    def _has_jacobian(self, values: frozenset[str]) -> bool:
+        """Whether the likelihood has a term that may be that of a left side with these values."""
+        parts = [p for k, (_, p) in enumerate(self._parts) if k not in self._prior.statements]
+        bare = [t.reads for part in parts for t in part.terms if not laws_in(t.stated)]
+        return any(read & values and read & self._flow.parameters <= values for read in bare)
+
+    def _is_scaled(self, draw: Draw) -> bool:
+        """Whether its left side only shifts a response, and scales it by other data."""
+        name, scales = draw.solution.name, self._flow.read(names_in(draw.solution.scales))
+        is_linear = not (draw.solution.bent or scales & {name, *self._flow.parameters})
+        return is_linear and name in self._prior.responses
+
+    def _refuse_hidden_cuts(self) -> None:
+        """A function that rejects while it computes a value cuts the prior, yet is no term."""
+        for node in stan.walk(self._reading.program.blocks.get("model")):
+            if not isinstance(node, stan.Declaration | stan.Assignment | stan.Distribution):
+                continue
+            for call in self._reading.rejects(node):
+                if not (distribution_of(call) or self._flow.values(call) & self._prior.responses):
+                    raise refusal(Statement(source_of(node), frozenset(), frozenset()), _MAY_REJECT)
 
     def _refuse_loose_constants(self) -> None:
         """A bare number is taken for a prior's constant, unless the likelihood may need one."""
-        kinds = {v.name: v.type for block in _DECLARING for v in self._program.declarations(block)}
+        kinds = {name: self._reading.declared[name].type for name in self._flow.roots}
         limited = {k for k, kind in kinds.items() if kind.bounds or kind.name.endswith("ordered")}
         has_cut_data = any(kinds[name].name != "int" for name in limited & self._prior.responses)
+        may_be_priors = limited & self._flow.parameters and self._prior.responses
         for index in self._prior.constants:
-            node = self._nodes[index]
-            if not isinstance(node, stan.Assignment) or any(left_sides(node)):
-                continue
-            may_be_priors = limited & self._parameters and self._prior.responses
+            is_bare = self._terms[index].summand and not left_sides(self._terms[index].stated)
             follows_prior = index - 1 in self._prior.statements
-            if not may_be_priors or (has_cut_data and not follows_prior):
-                raise refusal(self._terms.statements[index])
-
-    def _named_responses(self) -> frozenset[str]:
-        terms, responses = self._terms, self._prior.responses
-        if any(s.variates & responses and s.variates & self._parameters for s in self._statements):
-            return frozenset()  # a side such as `y - x * beta` does not say which is the response
-        steps = [step.node for step in terms.feeding(names_in(tuple(self._nodes)))]
-        laws = filter(None, map(distribution_of, stan.walk((*self._nodes, *steps))))
-        is_plain: dict[str, bool] = {}
-        for law in laws:
-            for name in responses.intersection(terms.values(unwrapped(law.variate), set())):
-                is_plain[name] = is_plain.get(name, False) or is_copy(law.variate, terms)
-        values = [node.value for node in self._nodes if isinstance(node, stan.Assignment)]
-        reads = [terms.read(names_in(p)) for v in values for p in summands(v) if not has_density(p)]
-        has_jacobian = any(read & responses and not read & self._parameters for read in reads)
-        return frozenset(k if is_plain[k] or has_jacobian else function_of(k) for k in is_plain)
+            if is_bare and (not may_be_priors or (has_cut_data and not follows_prior)):
+                raise refusal(self._statements[index])
 
 
-def _term_by_term(program: StanProgram) -> StanProgram:
-    """With each prior in a distribution statement of its own, in the model block."""
-    blocks = {name: body for name, body in program.blocks.items() if name != _UNUSED}
-    terms, parameters = Terms(program), set(program.declared("parameters"))
-    outer = set(program.declared("transformed parameters"))
-
-    def is_prior(summand: stan.Expression) -> bool:
-        law = distribution_of(summand)
-        variates = set(terms.values(unwrapped(law.variate), set())) if law else set()
-        return bool(variates) and variates <= parameters
-
-    def split(node: stan.Statement) -> stan.Body:
-        if not (isinstance(node, stan.Assignment) and node.left == TARGET):
-            return (node,)
-        parts = list(summands(node.value))
-        if not any(map(is_prior, parts)):
-            return (node,)
-        is_mixed = any(distribution_of(part) and not is_prior(part) for part in parts)
-        kept = [part for part in parts if is_mixed or terms.read(names_in(part)) & parameters]
-        return tuple(replace(distribution_of(p) or added(p), place=node.place) for p in kept)
-
-    def only_sums(node: stan.Statement) -> stan.Body:
-        is_done = isinstance(node, stan.CallStatement) or assigned_by(node) in outer
-        return () if is_done else (node,)
-
-    # A running sum such as brms's `lprior` starts among the transformed parameters.
-    border = stan.Scope((), profile="model")
-    earlier, model = blocks.get("transformed parameters", ()), blocks.get("model", ())
-    body = without_running_sums((*earlier, border, *model))
-    start = body.index(border)
-    [moved] = needed({"": stan.rewritten(body[:start], only_sums)}).values()
-    model = (stan.Scope(moved), *body[start + 1 :])
-    return StanProgram.of(blocks | {"model": stan.rewritten(model, split)})
+def _jacobian(draw: Draw) -> stan.Body:
+    """That of a left side which is linear in the response: minus the log of its inverse's slope."""
+    one, zero = (with_parts(draw.solution.value, {DRAWN: stan.Literal(x)}) for x in ("1.0", "0.0"))
+    return statements("target += -log(abs(one - zero));", one=one, zero=zero)

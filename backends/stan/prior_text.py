@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from sbcray.backends.stan import syntax as stan
+from sbcray.backends.stan.derived.shapes import is_constrained
 from sbcray.backends.stan.printer import statement_text
 from sbcray.backends.stan.program import StanProgram
 from sbcray.backends.stan.slicing import names_in, needed
@@ -23,7 +24,6 @@ _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "&&": lambda left, right: bool(left and right),
     "||": lambda left, right: bool(left or right),
 }
-_UNCONSTRAINED = "real", "vector", "row_vector", "matrix"
 
 
 def prior_text(program: StanProgram, data: Values) -> str:
@@ -31,7 +31,7 @@ def prior_text(program: StanProgram, data: Values) -> str:
     body = program.blocks.get("transformed parameters", ()) + program.blocks.get("model", ())
     [statements] = needed({"": stan.rewritten(body, partial(_as_run, data))}).values()
     statements = stan.rewritten(statements, _if_it_has_a_value)
-    bounded = {v.name: v for v in program.declarations("parameters") if _is_constrained(v.type)}
+    bounded = {v.name: v for v in program.declarations("parameters") if is_constrained(v.type)}
     # Each declaration leads its first use, since a summary shows only the first lines.
     shown: list[stan.Statement] = []
     for statement in statements:
@@ -79,7 +79,3 @@ def _value(expression: stan.Expression | None, data: Values) -> Any:
             if first is not None and second is not None:
                 return _OPERATORS[symbol](first, second)
     return None
-
-
-def _is_constrained(kind: stan.Type) -> bool:
-    return bool(kind.bounds) or kind.name not in _UNCONSTRAINED

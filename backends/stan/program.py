@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from sbcray.backends.stan.printer import program_lines
-from sbcray.backends.stan.syntax import Blocks, Call, Declaration, Place, walk
+from sbcray.backends.stan.syntax import Blocks, Declaration, Place, draws
 from sbcray.errors import SBCError
 
 # Comments, strings and includes come before parsing, since stanc must see the text first.
@@ -146,8 +146,7 @@ class StanProgram:
     @cached_property
     def draws_data(self) -> bool:
         """Whether its transformed data are random, so that each seed makes another model."""
-        nodes = walk(self.blocks.get("transformed data"))
-        return any(isinstance(node, Call) and node.function.endswith("_rng") for node in nodes)
+        return draws(self.blocks.get("transformed data"))
 
     def declarations(self, block: str) -> list[Declaration]:
         return self.variables.get(block, [])

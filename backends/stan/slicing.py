@@ -1,9 +1,11 @@
 """Cutting a Stan program down to the statements that its density needs."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from functools import partial
 
 from sbcray.backends.stan import syntax as stan
+
+_SIZES = "size", "rows", "cols", "num_elements", "dims"
 
 
 def needed(blocks: stan.Blocks, wanted: Collection[str] = ()) -> stan.Blocks:
@@ -23,8 +25,8 @@ def _if_needed(read: set[str], statement: stan.Statement) -> Iterable[stan.State
             is_needed = bool(body or otherwise)
         case stan.For(body=body) | stan.While(body=body) | stan.Scope(body):
             is_needed = bool(body)
-        case stan.Jump() | stan.CallStatement(stan.Call("reject" | "fatal_error")):
-            is_needed = True
+        case stan.Jump() | stan.CallStatement():
+            is_needed = "print" not in stan.called(statement)
         case _:
             adds = any(map(stan.adds_density, stan.walk(statement)))
             is_needed = adds or assigned_by(statement) in read
@@ -42,4 +44,25 @@ def assigned_by(statement: stan.Statement) -> str | None:
 
 
 def names_in(root: object) -> list[str]:
-    return [node.name for node in stan.walk(root) if isinstance(node, stan.Name)]
+    return [node.name for node in stan.all_of(stan.Name, root)]
+
+
+def values_in(root: object, indices: bool = True, elements: bool = True) -> Iterator[str]:
+    """The names whose values are read, and not only their sizes.
+
+    Without `indices`, what only picks an element is left out. Without `elements`, what is indexed.
+    """
+    match root:
+        case stan.Name(name):
+            yield name
+        case stan.Call(function) if function in _SIZES:
+            return
+        case stan.Indexed(base) if not indices:
+            yield from values_in(base, indices, elements)
+        case stan.Indexed(stan.Name(), inner) if not elements:
+            yield from values_in(inner, indices, elements)
+        case stan.Node():
+            yield from values_in(tuple(vars(root).values()), indices, elements)
+        case tuple():
+            for part in root:
+                yield from values_in(part, indices, elements)

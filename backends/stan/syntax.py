@@ -237,6 +237,21 @@ def walk(root: object) -> Iterator[Node]:
 T = TypeVar("T")
 
 
+def all_of(kind: type[T], root: object) -> list[T]:
+    """The nodes of one kind, in the order of the text."""
+    return [node for node in walk(root) if isinstance(node, kind)]
+
+
+def called(root: object) -> set[str]:
+    """The functions that are called in it."""
+    return {call.function for call in all_of(Call, root)}
+
+
+def draws(root: object) -> bool:
+    """Whether it draws random numbers."""
+    return any(function.endswith("_rng") for function in called(root))
+
+
 def substituted(root: T, change: Callable[[Node], Node | None]) -> T:
     """With each outermost node replaced for which `change` gives another."""
     new: Any = root

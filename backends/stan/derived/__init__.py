@@ -1,1 +1,1 @@
-"""A simulator derived from a Stan program's own statements."""
+"""A Stan program's statements read as draws, and the simulator that is derived from them."""

@@ -1,6 +1,6 @@
 """Writing small pieces of Stan, and asking what they read."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
 from itertools import count
@@ -13,8 +13,6 @@ from sbcray.errors import SBCError, near
 T = TypeVar("T")
 
 ZERO, ONE = stan.Literal("0"), stan.Literal("1")
-DENSITIES = "_lpdf", "_lupdf", "_lpmf", "_lupmf"
-_SIZES = "size", "rows", "cols", "num_elements", "dims"
 _VECTORS = "simplex", "ordered", "positive_ordered", "unit_vector", "sum_to_zero_vector"
 
 
@@ -90,27 +88,6 @@ def renamed(root: T, names: Mapping[str, str]) -> T:
 def with_parts(root: T, changes: Mapping[stan.Node, stan.Node]) -> T:
     kinds = tuple({type(old) for old in changes})
     return stan.substituted(root, lambda n: changes.get(n) if isinstance(n, kinds) else None)
-
-
-def values_in(root: object, indices: bool = True, elements: bool = True) -> Iterator[str]:
-    """The names whose values are read, and not only their sizes.
-
-    Without `indices`, what only picks an element is left out. Without `elements`, what is indexed.
-    """
-    match root:
-        case stan.Name(name):
-            yield name
-        case stan.Call(function) if function in _SIZES:
-            return
-        case stan.Indexed(base) if not indices:
-            yield from values_in(base, indices, elements)
-        case stan.Indexed(stan.Name(), inner) if not elements:
-            yield from values_in(inner, indices, elements)
-        case stan.Node():
-            yield from values_in(tuple(vars(root).values()), indices, elements)
-        case tuple():
-            for part in root:
-                yield from values_in(part, indices, elements)
 
 
 def number(value: stan.Expression | None) -> float | None:

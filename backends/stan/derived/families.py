@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from sbcray.backends.stan import syntax as stan
 from sbcray.backends.stan.derived.code import statements
+from sbcray.backends.stan.derived.shapes import is_plain
 
 # A letter for each type. An `x` is a row of a design matrix.
 TYPES = {"r": "real", "i": "int", "v": "vector", "m": "matrix", "x": "row_vector"}
@@ -21,6 +22,7 @@ class Family(NamedTuple):
         draw: An expression of the arguments, which are named by `LETTERS`. By default its `_rng`.
         lowest, highest: The ends of its support, as numbers or an argument's letter.
         centre: The letter of the argument about which it is symmetric.
+        has_cdf: The embedded Stan has its ``_lcdf`` and ``_lccdf``.
     """
 
     variate: str
@@ -29,6 +31,7 @@ class Family(NamedTuple):
     lowest: float | str | None = None
     highest: float | str | None = None
     centre: str = ""
+    has_cdf: bool = True
 
 
 FAMILIES = {
@@ -46,7 +49,7 @@ FAMILIES = {
     "skew_double_exponential": Family(
         "r", "rrr", "a + b * (exponential_rng(2 * c) - exponential_rng(2 * (1 - c)))"
     ),
-    "von_mises": Family("r", "rr", "draw_von_mises_rng(a, b)"),
+    "von_mises": Family("r", "rr", "draw_von_mises_rng(a, b)", has_cdf=False),
     "lognormal": Family("r", "rr", lowest=0),
     "chi_square": Family("r", "r", lowest=0),
     "inv_chi_square": Family("r", "r", "1 / chi_square_rng(a)", 0),
@@ -57,11 +60,11 @@ FAMILIES = {
     "weibull": Family("r", "rr", lowest=0),
     "frechet": Family("r", "rr", "b / weibull_rng(a, 1)", 0),
     "rayleigh": Family("r", "r", "a * sqrt(chi_square_rng(2))", 0),
-    "loglogistic": Family("r", "rr", "a * exp(logistic_rng(0, 1) / b)", 0),
+    "loglogistic": Family("r", "rr", "a * exp(logistic_rng(0, 1) / b)", 0, has_cdf=False),
     "pareto": Family("r", "rr", "a * exp(exponential_rng(b))", "a"),
     "pareto_type_2": Family("r", "rrr", "a + b * expm1(exponential_rng(c))", "a"),
     "beta": Family("r", "rr", "", 0, 1),
-    "beta_proportion": Family("r", "rr", "beta_rng(a * b, (1 - a) * b)", 0, 1),
+    "beta_proportion": Family("r", "rr", "beta_rng(a * b, (1 - a) * b)", 0, 1, has_cdf=False),
     "uniform": Family("r", "rr", "", "a", "b"),
     "bernoulli": Family("i", "r"),
     "bernoulli_logit": Family("i", "r"),
@@ -85,7 +88,7 @@ FAMILIES = {
     "yule_simon": Family(
         "i", "r", "1 + poisson_rng(exponential_rng(1) * expm1(exponential_rng(a)))"
     ),
-    "normal_id_glm": Family("r", "xrvr", "normal_rng(b + a * c, d)"),
+    "normal_id_glm": Family("r", "xrvr", "normal_rng(b + a * c, d)", has_cdf=False),
     "bernoulli_logit_glm": Family("i", "xrv", "bernoulli_logit_rng(b + a * c)"),
     "binomial_logit_glm": Family("i", "ixrv", "binomial_rng(a, inv_logit(c + b * d))"),
     "poisson_log_glm": Family("i", "xrv", "poisson_log_rng(b + a * c)"),
@@ -236,7 +239,6 @@ while (tries < 200) {{
   tries += 1;
 }}
 """
-_NO_CDF = "loglogistic", "von_mises", "beta_proportion", "normal_id_glm"
 
 
 def draw_of(name: str) -> str:
@@ -244,19 +246,23 @@ def draw_of(name: str) -> str:
     return family.draw or f"{name}_rng({', '.join(LETTERS[: len(family.arguments)])})"
 
 
+def keeps_type(name: str, kind: stan.Type) -> bool:
+    """Whether a family's support is that of a type, its bounds aside."""
+    if kind.name in FAMILIES_OF_TYPES:
+        return name in FAMILIES_OF_TYPES[kind.name]
+    return is_plain(kind) and not any(name in names for names in FAMILIES_OF_TYPES.values())
+
+
 def functions_for(body: stan.Body) -> stan.Body:
     """Those of the functions here that these statements call."""
-    truncated = [name for name in FAMILIES if f"truncated_{name}_rng" in _calls(body)]
+    called = stan.called(body)
+    truncated = [name for name in FAMILIES if f"truncated_{name}_rng" in called]
     functions = tuple(function for name in truncated for function in _truncated(name))
-    if any(name.startswith("draw_") for name in _calls(body + functions)):
+    if any(name.startswith("draw_") for name in stan.called(body + functions)):
         for function in reversed(statements(_FUNCTIONS)):
-            if getattr(function, "name", "") in _calls(body + functions):
+            if getattr(function, "name", "") in stan.called(body + functions):
                 functions = (function, *functions)
     return functions
-
-
-def _calls(body: stan.Body) -> set[str]:
-    return {node.function for node in stan.walk(body) if isinstance(node, stan.Call)}
 
 
 def _truncated(name: str) -> stan.Body:
@@ -264,7 +270,7 @@ def _truncated(name: str) -> stan.Body:
     letters = LETTERS[: len(family.arguments)]
     typed = zip(family.arguments, letters, strict=True)
     tries, otherwise = 1_000_000, f'reject("The bounds leave almost none of {name}.");'
-    if family.variate == "r" and name not in _NO_CDF:
+    if family.variate == "r" and family.has_cdf:
         given = ", ".join(letters)
         tails = {
             f"tail_{x}": f"(above ? {name}_lccdf({x} | {given}) : {name}_lcdf({x} | {given}))"

@@ -1,24 +1,26 @@
 """Statements that cannot be the draws they look like. Each is most likely a bug."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from sbcray.backends.stan import syntax as stan
-from sbcray.backends.stan.derived.code import Underivable, about, values_in
+from sbcray.backends.stan.derived.code import Underivable, about
 from sbcray.backends.stan.derived.families import FAMILIES
 from sbcray.backends.stan.derived.inverses import DRAWN
 from sbcray.backends.stan.derived.nodes import Term
 from sbcray.backends.stan.derived.reading import Reading
-from sbcray.backends.stan.derived.shapes import Shapes
-from sbcray.backends.stan.derived.writing import NO_LIMITS, bounds_of, cutting, is_halved
+from sbcray.backends.stan.derived.shapes import PICKING, Shape
+from sbcray.backends.stan.derived.sums import TAILS, left_sides
+from sbcray.backends.stan.derived.writing import NO_LIMITS, is_halved
 from sbcray.backends.stan.printer import expression_text
-from sbcray.backends.stan.terms import left_sides
-from sbcray.errors import listed
+from sbcray.backends.stan.program import StanProgram
+from sbcray.backends.stan.slicing import assigned_by, values_in
+from sbcray.errors import SBCError, listed, quoted
 from sbcray.values import Values
 
-_LINEAR = "sum mean to_vector to_row_vector to_array_1d col row head tail segment append_row"
+_LINEAR = *PICKING, "sum", "mean", "append_row"
 
 
 class Flaw(NamedTuple):
@@ -46,12 +48,14 @@ def flaws_of(reading: Reading, tally: Values) -> Iterator[Flaw]:
 
 
 def _without_jacobian(reading: Reading) -> Iterator[Flaw]:
-    parameters = reading.variates.parameters
-    bare = [term for term in reading.terms if not term.drawn and not _sides(term)]
+    parameters = reading.flow.parameters
+    bare = [term for term in reading.terms if not term.drawn and not left_sides(term.stated)]
     for term in reading.terms:
         stretched = reading.stretched_by(term)
-        if not term.drawn and not all(_is_linear(side, reading) for side in _sides(term)):
-            stretched = reading.variates.parameters_in(tuple(_sides(term)))
+        if not term.drawn and not all(
+            _is_linear(side, reading) for side in left_sides(term.stated)
+        ):
+            stretched = reading.flow.parameters_in(left_sides(term.stated))
         if stretched and not any(other.reads & parameters <= stretched for other in bare):
             yield Flaw(
                 term.written,
@@ -60,18 +64,13 @@ def _without_jacobian(reading: Reading) -> Iterator[Flaw]:
             )
 
 
-def _sides(term: Term) -> list[stan.Expression]:
-    return [side for statement in term.stated for side in left_sides(statement)]
-
-
 def _is_linear(side: stan.Expression, reading: Reading) -> bool:
     """In the parameters, as a soft constraint on a sum is."""
-    varies = reading.variates.parameters_in
-    names = set(values_in(side)) - reading.variates.parameters
-    steps = [step.node for step in reading.variates.terms.feeding(names)]
-    for node in stan.walk((side, tuple(getattr(step, "value", None) for step in steps))):
+    varies = reading.flow.parameters_in
+    names = set(values_in(side)) - reading.flow.parameters
+    for node in stan.walk((side, *(step.value for step in reading.flow.feeding(names)))):
         match node:
-            case stan.Call(function, arguments) if function not in _LINEAR.split():
+            case stan.Call(function, arguments) if function not in _LINEAR:
                 if varies(tuple(map(stan.Name, values_in(node)))) and not (
                     function == "dot_product" and not all(map(varies, arguments))
                 ):
@@ -105,9 +104,9 @@ def censoring(reading: Reading) -> list[Term]:
 
 
 def _is_tail(term: Term) -> bool:
-    match getattr(term.stated[0], "value", None):
+    match term.summand:
         case stan.Call(function) | stan.Binary(_, "*", stan.Call(function)):
-            return function.endswith(("_lcdf", "_lccdf"))
+            return function.endswith(TAILS)
     return False
 
 
@@ -115,7 +114,7 @@ def _is_imputed(term: Term, reading: Reading) -> bool:
     """Whether a parameter has the distribution of a response, and nothing else reads it."""
 
     def law(each: Term) -> tuple[str, frozenset[str]]:
-        parameters = each.reads & reading.variates.parameters
+        parameters = each.reads & reading.flow.parameters
         return each.draws[0].law.family.removesuffix("_id_glm"), parameters - each.names
 
     likelihood = [each for name in reading.responses for each in reading.terms_of(name)]
@@ -125,20 +124,14 @@ def _is_imputed(term: Term, reading: Reading) -> bool:
 
 def _cut_off(reading: Reading) -> Iterator[tuple[Term, str, stan.Range, frozenset[str]]]:
     """Each such term, its variable, the bounds that cut it, and the parameters it reads."""
-    shapes = Shapes({name: variable.type for name, variable in reading.declared.items()})
-    varies = reading.variates.parameters_in
+    varies = reading.flow.parameters_in
     for term in reading.terms:
         for draw in term.draws[:1]:
             name, law = draw.solution.name, draw.law
-            is_plain = law.family in FAMILIES and draw.solution.value == DRAWN
-            if (
-                name not in reading.parameters
-                or not is_plain
-                or FAMILIES[law.family].variate != "r"
-            ):
+            is_plain = draw.variate == "r" and draw.solution.value == DRAWN
+            if name not in reading.parameters or not is_plain:
                 continue
-            bounds = bounds_of(shapes.types[name], draw.solution.element, shapes)
-            cut = cutting(bounds, law)
+            cut = reading.cut_of(draw)
             if cut == NO_LIMITS or varies(cut) or (is_halved(law, cut) and not law.truncation):
                 continue
             stored = tuple(node.value for node in term.drawn if isinstance(node, stan.Declaration))
@@ -146,30 +139,62 @@ def _cut_off(reading: Reading) -> Iterator[tuple[Term, str, stan.Range, frozense
                 yield term, name, cut, moving
 
 
+def simulable(
+    program: StanProgram, observed: Collection[str] | None, as_transformed: bool = False
+) -> Reading:
+    """The reading, unless no simulator can be derived from it whatever its terms are."""
+    data = program.declared("data")
+    if unknown := [name for name in observed or () if name not in data]:
+        raise SBCError(f"observed has {quoted(unknown)}, but the data are {quoted(data)}.")
+    if not program.declared("parameters"):
+        raise SBCError(f"{program.places[0].file} has no parameters, so there is nothing to check.")
+    for statement in program.blocks.get("transformed data", ()):
+        if stan.draws(statement):
+            reason = "is random, so each fit would have another model"
+            raise Underivable(statement, reason, "Pass its value in as data.")
+    reading = Reading(program, observed, as_transformed)
+    for term in reading.factors:
+        if not term.summand and assigned_by(term.stated[0]):
+            reason = "computes a value and adds to the density at once"
+            raise Underivable(term.written, reason, "Do each in a statement of its own.")
+    return reading
+
+
+def likelihoods_unread(reading: Reading) -> list[Term]:
+    """The factors that are, or may be, a part of the likelihood."""
+    if reading.observed is not None:
+        return [term for term in reading.factors if term.reads & reading.variates.data]
+    sources = reading.flow.read(reading.responses)
+    return [term for term in reading.factors if term.reads & sources or _is_of_data(term, reading)]
+
+
+def _is_of_data(term: Term, reading: Reading) -> bool:
+    """Whether it looks like the density of some data."""
+    flow, sides = reading.flow, left_sides(term.stated)
+    arrays = {name for name in reading.data if Shape.of(reading.declared[name].type).axes}
+    if not term.reads & flow.parameters:
+        return False
+    if not all(map(flow.parameters_in, sides)) or (term.reads & arrays and not reading.responses):
+        return True
+    return bool(flow.values(sides or (term.stated, term.control)) & arrays)
+
+
 def refuse_unread(reading: Reading) -> None:
     """Raise for the first part of the likelihood that is no draw."""
-    for term in reading.likelihoods_unread():
+    for term in likelihoods_unread(reading):
         if not _is_tail(term):
             raise Underivable(term.written, *_why_unread(term, reading))
 
 
 def _why_unread(term: Term, reading: Reading) -> tuple[str, str]:
-    [statement, *_] = term.stated
-    value = getattr(statement, "value", None)
-    calls = [node.function for node in stan.walk(statement) if isinstance(node, stan.Call)]
-    family = getattr(statement, "family", None)
-    if isinstance(value, stan.Call) and value.conditional:
-        family = value.function.rpartition("_")[0]
-    if any(function.endswith(("_lcdf", "_lccdf")) for function in calls):
+    family, functions = term.law and term.law.family, reading.variates.functions
+    if any(function.endswith(TAILS) for function in stan.called(term.stated)):
         return "has a cdf that normalises no statement before it", "State a truncation with `T[,]`."
-    if family and family not in FAMILIES and f"{family}_rng" not in reading.variates.functions:
-        if (
-            f"{family}_lpdf" in reading.variates.functions
-            or f"{family}_lpmf" in reading.variates.functions
-        ):
+    if family and family not in FAMILIES and f"{family}_rng" not in functions:
+        if f"{family}_lpdf" in functions or f"{family}_lpmf" in functions:
             return "has no random generator", f"Write `{family}_rng` in the functions block."
         return "is a distribution that sbcray cannot draw from", ""
-    if family and any(map(reading.variates.is_constant, _sides(term))):
+    if family and any(map(reading.variates.is_constant, left_sides(term.stated))):
         return "gives a density to a constant, where a response is needed", ""
     if family:
         advice = "Put the response alone on the left, as in `y ~ normal(mu, sigma)`."

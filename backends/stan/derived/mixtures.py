@@ -56,9 +56,8 @@ def _steps(name: str, own: str, before: stan.Body, shapes: Shapes) -> stan.Body:
     """The statements that fill a variable, as they would fill another. They change nothing else."""
     steps: list[stan.Statement] = [stan.Declaration(shapes.types[name], own)]
     for statement in before:
-        inner = [node for node in stan.walk(statement) if isinstance(node, stan.Statement)]
-        changed = {assigned_by(node) for node in inner if isinstance(node, stan.Assignment)}
-        local = {node.name for node in inner if isinstance(node, stan.Declaration)}
+        changed = set(map(assigned_by, stan.all_of(stan.Assignment, statement)))
+        local = {node.name for node in stan.all_of(stan.Declaration, statement)}
         if isinstance(statement, stan.Declaration) and statement.name == name:
             steps = [stan.Declaration(statement.type, own, statement.value)]
         elif name in changed:
@@ -72,10 +71,7 @@ def _drawn(
     own: str, steps: stan.Body, shares: stan.Expression | None, variates: Variates, shapes: Shapes
 ) -> stan.Body:
     component = stan.Name(variates.names.new("component"))
-    types = {
-        node.name: node.type for node in stan.walk(steps) if isinstance(node, stan.Declaration)
-    }
-    shapes = Shapes(shapes.types | types)
+    shapes = shapes.within(stan.walk(steps))
     by_component: dict[stan.Expression, set[stan.Expression]] = defaultdict(set)
     unread: list[stan.Node] = []
 
@@ -99,13 +95,13 @@ def _drawn(
 
     choices = stan.rewritten(steps, draws)
     weights = stan.substituted(steps, lambda node: ZERO if law_of(node) else None)
-    drawn = {node.solution.name for node in stan.walk(choices) if isinstance(node, Draw)}
+    drawn = {node.solution.name for node in stan.all_of(Draw, choices)}
     read = names_in((weights, shares))
     are_alike = len(set(map(frozenset, by_component.values()))) == 1
-    is_divided = len(drawn) > 1 and drawn & variates.parameters  # between prior and likelihood
+    is_divided = len(drawn) > 1 and drawn & variates.flow.parameters  # between prior and likelihood
     if unread or is_divided or not drawn or not are_alike:
         return ()
-    if drawn & {*read, *variates.terms.read(read)}:
+    if drawn & {*read, *variates.flow.read(read)}:
         return ()
     chances = "softmax(to_vector(w) + log(to_vector(p)))" if shares else "softmax(to_vector(w))"
     values = {getattr(node, "value", None) for node in stan.walk(weights)}

@@ -1,12 +1,12 @@
 """What a program's density is read as. These stand in its syntax tree, in place of statements."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from sbcray.backends.stan import syntax as stan
 from sbcray.backends.stan.derived.families import FAMILIES
 from sbcray.backends.stan.derived.inverses import Solution
-from sbcray.backends.stan.derived.shapes import Shape
+from sbcray.backends.stan.derived.shapes import Shape, Shapes
+from sbcray.backends.stan.derived.sums import distribution_of, summands, truncated_by
 
 
 @dataclass(frozen=True)
@@ -25,9 +25,9 @@ class Draw(stan.Statement):
     mass: stan.Body = ()
 
     @property
-    def is_real(self) -> bool:
-        """Whether it is from one of Stan's families of a real scalar."""
-        return self.law.family in FAMILIES and FAMILIES[self.law.family].variate == "r"
+    def variate(self) -> str | None:
+        """The letter of the type that its family draws. None for a family of the user's."""
+        return FAMILIES[self.law.family].variate if self.law.family in FAMILIES else None
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,7 @@ class Term(stan.Statement):
         drawn: Statements that hold its `Draw`s. Empty if it is no draw.
         reads: The parameters and data that it depends on.
         control: What decides whether and how often it is added.
+        is_constant: It is no draw and reads no parameter, so only the evidence depends on it.
     """
 
     written: stan.Statement
@@ -47,21 +48,57 @@ class Term(stan.Statement):
     reads: frozenset[str]
     drawn: stan.Body = ()
     control: tuple[stan.Expression, ...] = ()
+    is_constant: bool = False
 
     @property
     def draws(self) -> list[Draw]:
-        return [node for node in stan.walk(self.drawn) if isinstance(node, Draw)]
+        return stan.all_of(Draw, self.drawn)
 
     @property
     def is_mixture(self) -> bool:
         """Whether it draws a component first."""
-        calls = (node for node in stan.walk(self.drawn) if isinstance(node, stan.Call))
-        return any(call.function == "categorical_rng" for call in calls)
+        return "categorical_rng" in stan.called(self.drawn)
 
     @property
     def names(self) -> set[str]:
         return {draw.solution.name for draw in self.draws}
 
+    @property
+    def summand(self) -> stan.Expression | None:
+        """What it adds, if it is one ``target +=``."""
+        match self.stated:
+            case (stan.Assignment(stan.Name("target"), "+=", value),):
+                return value
+        return None
 
-def terms_in(body: stan.Body) -> Iterator[Term]:
-    return (node for node in stan.walk(body) if isinstance(node, Term))
+    @property
+    def law(self) -> stan.Distribution | None:
+        """The distribution, if it is one density and no more."""
+        return distribution_of(self.summand or self.stated[0]) if len(self.stated) == 1 else None
+
+    def truncated_by(self, other: "Term") -> stan.Distribution | None:
+        """Its distribution with a truncation, if the other term is what would normalise that."""
+        parts = list(summands(other.summand)) if other.summand else []
+        return truncated_by(self.law, parts[0]) if self.law and len(parts) == 1 else None
+
+
+@dataclass(frozen=True)
+class Addition(stan.Statement):
+    """A statement of the user's that adds to the density, or cuts it off.
+
+    Attributes:
+        whole: All of it as one term, which adds exactly what the statement does.
+        terms: One for each of its summands.
+        shapes: Those of the variables in its scope.
+    """
+
+    whole: Term
+    terms: tuple[Term, ...]
+    shapes: Shapes
+
+
+@dataclass(frozen=True)
+class Cases(stan.If):
+    """Branches whose additions together make one `term`, which is the draw of a count."""
+
+    term: Term = field(kw_only=True)

@@ -6,9 +6,8 @@ import numpy as np
 
 from sbcray.backends.mcmc import library_seed
 from sbcray.backends.stan.derived.code import Underivable, about
-from sbcray.backends.stan.derived.flaws import flaws_of, refuse_unread
+from sbcray.backends.stan.derived.flaws import flaws_of, refuse_unread, simulable
 from sbcray.backends.stan.derived.predictive import ITSELF, remarks_on
-from sbcray.backends.stan.derived.reading import Reading
 from sbcray.backends.stan.derived.replicate import REPLICATE, doubled, replicating
 from sbcray.backends.stan.derived.running import Runner, blamed_in, tally_of
 from sbcray.backends.stan.engine import Engine
@@ -28,7 +27,7 @@ class StanReplicates(Derived):
         observed: list[str] | None,
         as_model: Callable[[StanProgram], Model],
     ) -> None:
-        reading = Reading(engine.program, observed, as_transformed=True)
+        reading = simulable(engine.program, observed, as_transformed=True)
         refuse_unread(reading)
         engine = engine.without("generated quantities")
         try:
@@ -66,7 +65,7 @@ class StanReplicates(Derived):
 
     def fitted(self, program: StanProgram) -> StanProgram:
         """The program as it fits the observed data and the replicate together."""
-        reading = Reading(program, self._observed, as_transformed=True)
+        reading = simulable(program, self._observed, as_transformed=True)
         refuse_unread(reading)
         if missing := [name for name in self._shapes if name not in reading.responses]:
             reason = f"is in a program that gives no density to {listed(missing)}"

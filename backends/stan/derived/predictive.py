@@ -8,12 +8,20 @@ import numpy as np
 from sbcray.backends.mcmc import library_seed
 from sbcray.backends.stan import syntax as stan
 from sbcray.backends.stan.derived.code import NoPriorPredictive, about
-from sbcray.backends.stan.derived.flaws import Flaw, censoring, flaws_of, refuse_unread
+from sbcray.backends.stan.derived.flaws import (
+    Flaw,
+    censoring,
+    flaws_of,
+    likelihoods_unread,
+    refuse_unread,
+    simulable,
+)
 from sbcray.backends.stan.derived.reading import Reading
 from sbcray.backends.stan.derived.running import Runner, blamed_in, tally_of
 from sbcray.backends.stan.derived.simulator import GIVEN, NotForward, Simulator, is_bounded
 from sbcray.backends.stan.engine import Engine
 from sbcray.backends.stan.program import StanProgram
+from sbcray.backends.stan.slicing import names_in
 from sbcray.model import Derived, Model
 from sbcray.values import Values, same_values
 
@@ -76,11 +84,18 @@ class StanPredictive(Derived):
     def simulate(
         self, rng: np.random.Generator, parameters: Values | None = None
     ) -> tuple[Values, Values, int]:
-        """What breaks its bounds or overflows is drawn again, truth and all."""
-        for attempts in range(1, 2 if parameters else _MOST_ATTEMPTS):
-            outputs = self._runner.outputs(library_seed(rng), parameters)
+        """What breaks its bounds or overflows is drawn again, truth and all.
+
+        A truth that breaks a constraint is not from the prior at all, and so is no attempt.
+        """
+        attempts = 1
+        for _ in range(1 if parameters else _MOST_ATTEMPTS):
+            seed = library_seed(rng)
+            outputs = self._runner.outputs(seed, parameters)
             if outputs is not None:
                 return self._truth(outputs), self._data_of(outputs), attempts
+            # Both programs draw the parameters first, so one seed gives them the same truth.
+            attempts += self._prior is None or self._prior.outputs(seed) is not None
         raise NoPriorPredictive(self._blamed, "raises an error for some truths of the prior")
 
     def prior_truth(self, rng: np.random.Generator) -> Values:
@@ -175,13 +190,13 @@ class StanPredictive(Derived):
 
 def prior_reading(program: StanProgram, observed: list[str] | None) -> Reading:
     """One whose responses are the program's data, and whose likelihood is all draws."""
-    reading = Reading(program, observed)
+    reading = simulable(program, observed)
     for term in censoring(reading):
         raise NoPriorPredictive(
             term.written, "censors data by a rule that the program does not state"
         )
-    for term in reading.likelihoods_unread():
-        refuse_unread(Reading(program, observed, as_transformed=True))
+    for term in likelihoods_unread(reading):
+        refuse_unread(simulable(program, observed, as_transformed=True))
         raise NoPriorPredictive(term.written, "has a left side that cannot be traced to the data")
     return reading
 
@@ -200,8 +215,9 @@ def remarks_on(reading: Reading, tally: Values) -> list[str]:
         remarks.append("No statement draws any of these data, so only the prior is checked.")
     censored = censoring(reading)
     remarks += [about(term.written, "is censored, and has no replicate") for term in censored]
+    sizes = names_in(tuple(variable.type for variable in reading.declared.values()))
     for term in reading.factors:
-        if term not in censored and term.reads & {*reading.data} - reading.sizes:
+        if term not in censored and term.reads & {*reading.data} - {*sizes}:
             remarks.append(about(term.written, "was read as a part of the prior"))
     return remarks
 

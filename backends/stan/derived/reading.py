@@ -1,30 +1,42 @@
-"""Reading each part of a program's density as the draw that it stands for."""
+"""The one reading of a Stan program's density.
 
-from collections.abc import Collection
+The screen's statements, the constants of a Bayes factor and the derived simulator all come from it.
+It refuses nothing: what it cannot read as a draw stays a term, and each of those decides on that.
+"""
+
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from functools import partial
 
 from sbcray.backends.stan import syntax as stan
-from sbcray.backends.stan.derived.code import ONE, Names, Underivable, values_in, with_parts
+from sbcray.backends.stan.derived.code import ONE, Names, renamed, statements, with_parts
+from sbcray.backends.stan.derived.cuts import placed
 from sbcray.backends.stan.derived.families import FAMILIES
 from sbcray.backends.stan.derived.inverses import root_of
 from sbcray.backends.stan.derived.mixtures import mixture_of
-from sbcray.backends.stan.derived.nodes import Term, terms_in
-from sbcray.backends.stan.derived.shapes import Shape, Shapes
+from sbcray.backends.stan.derived.nodes import Addition, Cases, Draw, Term
+from sbcray.backends.stan.derived.shapes import Shape, Shapes, is_constrained
 from sbcray.backends.stan.derived.sums import (
+    TARGET,
+    RunningSums,
     added,
+    call_of,
     distribution_of,
+    laws_in,
+    left_sides,
+    log_share,
     summands,
-    truncated_by,
-    without_running_sums,
 )
 from sbcray.backends.stan.derived.variates import Variates
+from sbcray.backends.stan.derived.writing import bounds_of, cutting
+from sbcray.backends.stan.flow import Flow, skipping
 from sbcray.backends.stan.program import StanProgram
-from sbcray.backends.stan.slicing import names_in
-from sbcray.backends.stan.terms import left_sides
-from sbcray.errors import SBCError, quoted
+from sbcray.backends.stan.slicing import names_in, needed
 
-_OUTER = "data", "transformed data", "parameters", "transformed parameters"
+_COMPUTED = "transformed parameters"
+_OUTER = "data", "transformed data", "parameters", _COMPUTED
+
+Control = tuple[stan.Expression, ...]
 
 
 class Reading:
@@ -35,9 +47,12 @@ class Reading:
         as_transformed: A response may be a transformed data item, as it stands.
 
     Attributes:
-        body: The transformed parameters and the model, with a `Term` for each part of the density.
         declared: The variables of the blocks before the model.
-        sizes: The names that their sizes and bounds read.
+        shapes: Those of these variables.
+        additions: The statements that add to the density or cut it off, in the program's order.
+        constraints: The transformed parameters whose checks may cut the density off too.
+        body: The transformed parameters and the model, with `terms` in place of the additions.
+        terms: Those of the additions, but constants. Those that make one draw together are joined.
         responses: The data that are drawn.
         factors: The terms that are no draw. They shape the prior.
         jacobians: The terms that are taken for the Jacobian of a transformed left side.
@@ -49,34 +64,30 @@ class Reading:
         observed: Collection[str] | None = None,
         as_transformed: bool = False,
     ) -> None:
-        self.program, self.names = program, Names(program.blocks)
+        self.program, self.observed = program, observed
+        self.flow, self.names = Flow(program), Names(program.blocks)
         self.declared = {v.name: v for block in _OUTER for v in program.declarations(block)}
         self.parameters, self.data = program.declared("parameters"), program.declared("data")
-        if unknown := [name for name in observed or () if name not in self.data]:
-            raise SBCError(f"observed has {quoted(unknown)}, but the data are {quoted(self.data)}.")
-        if not self.parameters:
-            raise SBCError(
-                f"{program.places[0].file} has no parameters, so there is nothing to check."
-            )
-        self.sizes = set(names_in(tuple(v.type for v in self.declared.values())))
-        self._is_told = observed is not None
-        self.variates = Variates(program, self.data if observed is None else observed, self.names)
-        if as_transformed:
-            self.variates.data |= {
-                name
-                for name in program.declared("transformed data")
-                if observed is None or self.variates.terms.read([name]) & set(observed)
-            }
-        self._refuse_random_data()
-
-        blocks = program.blocks
-        body = blocks.get("transformed parameters", ()) + blocks.get("model", ())
+        drawable = set(self.data if observed is None else observed)
+        for name in program.declared("transformed data") if as_transformed else ():
+            if observed is None or self.flow.read([name]) & set(observed):
+                drawable.add(name)
+        self.variates = Variates(program, self.flow, drawable, self.names)
         types = {name: function.returns for name, function in self.variates.functions.items()}
-        types |= {name: variable.type for name, variable in self.declared.items()}
-        self.body = self._read(without_running_sums(body), types, ())
-        self.terms = list(terms_in(self.body))
+        self.shapes = Shapes(types | {name: v.type for name, v in self.declared.items()})
+        self._rejecting = _rejecting(program.blocks.get("functions", ()))
+        self.constraints = list(filter(self._is_checked, program.declarations(_COMPUTED)))
+
+        computed, model = program.blocks.get(_COMPUTED, ()), program.blocks.get("model", ())
+        self._sums = RunningSums(computed + model)
+        self._computed = self._read(computed, self.shapes, ())
+        self._model = self._read(model, self.shapes, (), computed)
+        self.additions = stan.all_of(Addition, self._computed + self._model)
+
+        self.body = self._joined(self._computed + self._model)
+        self.terms = stan.all_of(Term, self.body)
         drawn = {name for term in self.terms for name in term.names}
-        self.responses = [name for name in self.declared if name in drawn & self.variates.data]
+        self.responses = [name for name in self.declared if name in drawn & drawable]
         others = [term for term in self.terms if not term.drawn]
         self.jacobians = [term for term in others if self._is_jacobian(term)]
         self.factors = [term for term in others if not self._is_jacobian(term)]
@@ -84,173 +95,210 @@ class Reading:
     def terms_of(self, name: str) -> list[Term]:
         return [term for term in self.terms if name in term.names]
 
-    def _refuse_random_data(self) -> None:
-        for statement in self.program.blocks.get("transformed data", ()):
-            calls = [node for node in stan.walk(statement) if isinstance(node, stan.Call)]
-            if any(call.function.endswith("_rng") for call in calls):
-                reason = "is random, so each fit would have another model"
-                raise Underivable(statement, reason, "Pass its value in as data.")
+    def blocks_with(
+        self,
+        code: Callable[[Addition], stan.Body],
+        constraints: Collection[stan.Declaration],
+        parameters: Collection[str] | None = None,
+    ) -> stan.Blocks:
+        """The program with `code` for each addition, these constraints, and only what they need."""
+
+        def change(node: stan.Statement) -> stan.Body:
+            if isinstance(node, Addition):
+                return placed(code(node) or _bare(node.whole.stated), node.place)
+            return () if isinstance(node, stan.CallStatement) else (node,)
+
+        source = self.program.blocks
+        kept = self.parameters if parameters is None else parameters
+        declared = tuple(self.declared[name] for name in self.parameters if name in kept)
+        blocks = {name: source.get(name, ()) for name in ("data", "transformed data")}
+        blocks |= {_COMPUTED: self._computed, "model": self._model}
+        blocks = {name: stan.rewritten(body, change) for name, body in blocks.items()}
+        blocks = needed(blocks, [*names_in(declared), *(each.name for each in constraints)])
+        if TARGET in stan.walk(blocks[_COMPUTED]):  # a running sum, in a block that has no target
+            total = self.names.unused("added")
+            steps = renamed(blocks[_COMPUTED], {"target": total})
+            blocks[_COMPUTED] = statements("real total = 0;", total=total) + steps
+            blocks["model"] += (added(stan.Name(total)),)
+        return blocks | {"functions": source.get("functions", ()), "parameters": declared}
+
+    def cut_of(self, draw: Draw) -> stan.Range:
+        """Those of its variable's bounds that may leave out a part of its distribution."""
+        kind = self.declared[draw.solution.name].type
+        return cutting(bounds_of(kind, draw.solution.element, self.shapes), draw.law)
+
+    def rejects(self, root: object) -> list[stan.Call]:
+        """The calls in it that may reject some values of the parameters."""
+        calls = [call for call in stan.all_of(stan.Call, root) if call.function in self._rejecting]
+        return [call for call in calls if self.flow.parameters_in(call)]
+
+    def _is_checked(self, variable: stan.Declaration) -> bool:
+        formulas = self.flow.formulas(stan.Name(variable.name))
+        return is_constrained(variable.type) or bool(self.rejects(formulas))
 
     def _read(
-        self, body: stan.Body, types: dict[str, stan.Type], control: tuple[stan.Expression, ...]
+        self, body: stan.Body, shapes: Shapes, control: Control, before: stan.Body = ()
     ) -> stan.Body:
         """`control` decides whether and how often the body runs."""
-        own = {node.name: node.type for node in body if isinstance(node, stan.Declaration)}
-        shapes = Shapes(types | own)
+        shapes = shapes.within(body)
         read: list[stan.Statement] = []
-        for index, statement in enumerate(body):
-            inner = partial(self._read, types=shapes.types)
-            term = partial(self._term, statement, control)
-            match statement:
-                case stan.Distribution():
-                    read.append(term((statement,), self.variates.drawn(statement, shapes)))
-                case stan.Assignment(stan.Name("target"), "+=", value):
-                    for summand in summands(self.variates.with_densities(value)):
-                        self._add(summand, term, control, body[:index], shapes, read)
-                case stan.If() if drawn := self._enumerated(statement, shapes):
-                    read.append(term((statement,), drawn))
-                case stan.If(condition, then, otherwise):
-                    within = partial(inner, control=(*control, condition))
-                    read.append(replace(statement, body=within(then), otherwise=within(otherwise)))
-                case stan.For(over=over) if not isinstance(over, stan.Range):
-                    read += inner((self._by_index(statement, shapes),), control=control)
-                case stan.For(over=header) | stan.While(header):
-                    turn = inner(statement.body, control=(*control, header))
-                    read.append(replace(statement, body=turn))
-                case stan.Scope():
-                    read.append(stan.Scope(inner(statement.body, control=control)))
-                case stan.CallStatement(stan.Call("reject" | "fatal_error")):
-                    read += [term((statement,))] if self.variates.parameters_in(control) else []
-                case _ if any(map(stan.adds_density, stan.walk(statement))):
-                    if not isinstance(statement, stan.CallStatement):
-                        reason = "computes a value and adds to the density at once"
-                        raise Underivable(statement, reason, "Do each in a statement of its own.")
-                    read.append(term((statement,)))
-                case _:
-                    read.append(statement)
+        for index, written in enumerate(body):
+            for node in self._sums.direct(written, shapes):
+                read.append(self._node(written, node, shapes, control, before + body[:index]))
+            control += skipping(written)
         return tuple(read)
 
-    def _term(
+    def _node(
         self,
         written: stan.Statement,
-        control: tuple[stan.Expression, ...],
-        stated: stan.Body,
-        drawn: stan.Body = (),
+        node: stan.Statement,
+        shapes: Shapes,
+        control: Control,
+        before: stan.Body,
+    ) -> stan.Statement:
+        term = partial(self._term, written, control)
+        match node:
+            case stan.If(condition, then, otherwise):
+                branch = self._sums.without((node,), shapes)
+                drawn = self._enumerated(branch, shapes)
+                sides = [self._read(s, shapes, (*control, condition)) for s in (then, otherwise)]
+                if drawn:
+                    return Cases(condition, *sides, term=term(branch, drawn), place=node.place)
+                return stan.If(condition, *sides, place=node.place)
+            case stan.For(over=over) if not isinstance(over, stan.Range):
+                return self._node(written, _by_index(node, shapes), shapes, control, before)
+            case stan.For(over=header) | stan.While(header):
+                return replace(node, body=self._read(node.body, shapes, (*control, header)))
+            case stan.Scope(inner):
+                return stan.Scope(self._read(inner, shapes, control))
+            case stan.Distribution():
+                terms = [term((node,), self.variates.drawn(node, shapes))]
+            case stan.Assignment(stan.Name("target"), "+=", value):
+                parts = summands(self.variates.with_densities(value))
+                terms = [self._summand(part, term, before, shapes) for part in parts]
+            case _ if any(map(stan.adds_density, stan.walk(node))):
+                terms = [term((node,))]
+            case stan.CallStatement(call) if call.function in self._rejecting:
+                terms = [self._unless_constant(term((node,)))]
+            case _:
+                return node
+        whole = terms[0] if len(terms) == 1 else term((node,))
+        return Addition(replace(whole, stated=(node,)), tuple(terms), shapes, place=node.place)
+
+    def _term(
+        self, written: stan.Statement, control: Control, stated: stan.Body, drawn: stan.Body = ()
     ) -> Term:
         stated = stan.rewritten(stated, lambda node: [replace(node, place=written.place)])
-        reads = self.variates.terms.read(names_in((stated, control)))
+        reads = self.flow.read(names_in((stated, control)))
         return Term(written, stated, reads, drawn, control, place=written.place)
 
-    def _add(
-        self,
-        summand: stan.Expression,
-        term: "partial[Term]",
-        control: tuple[stan.Expression, ...],
-        before: stan.Body,
-        shapes: Shapes,
-        read: list[stan.Statement],
-    ) -> None:
-        """Put what a summand of ``target`` stands for at the end of `read`."""
+    def _unless_constant(self, term: Term) -> Term:
+        return replace(term, is_constant=not term.reads & self.flow.parameters)
+
+    def _summand(
+        self, summand: stan.Expression, term: "partial[Term]", before: stan.Body, shapes: Shapes
+    ) -> Term:
         law, stated = distribution_of(summand), (added(summand),)
         if law and (drawn := self.variates.drawn(law, shapes)):
-            read.append(term(stated, drawn))
-        elif not self.variates.parameters_in((summand, control)):
-            return  # a constant
-        elif mixture := mixture_of(summand, before, self.variates, shapes):
-            read.append(term(*mixture))
-        elif read and (whole := self._normalised(read[-1], summand, shapes)):
-            read[-1] = whole
-        else:
-            read.append(term(stated))
+            return term(stated, drawn)
+        plain = self._unless_constant(term(stated))
+        mixture = not plain.is_constant and mixture_of(summand, before, self.variates, shapes)
+        return term(*mixture) if mixture else plain
 
-    def _normalised(
-        self, last: stan.Statement, summand: stan.Expression, shapes: Shapes
-    ) -> Term | None:
-        """The last term with a truncation, if the summand normalises it for one."""
-        if not (isinstance(last, Term) and last.drawn and len(last.stated) == 1):
-            return None
-        law = distribution_of(getattr(last.stated[0], "value", last.stated[0]))
-        truncated = law and truncated_by(law, summand)
-        if not truncated:
-            return None
-        stated = *last.stated, added(summand)
-        drawn = self.variates.drawn(truncated, shapes)
-        return self._term(last.written, last.control, stated, drawn)
-
-    def _by_index(self, loop: stan.For, shapes: Shapes) -> stan.For:
-        whole = loop.over
-        if shapes.of(whole) == Shape("matrix"):
-            whole = stan.Call("to_vector", (whole,))
-        element = shapes.element(whole, stan.Name(loop.variable))
-        body = with_parts(loop.body, {stan.Name(loop.variable): element})
-        return replace(loop, over=stan.Range(ONE, shapes.size(whole)), body=body)
-
-    def _enumerated(self, branch: stan.If, shapes: Shapes) -> stan.Body:
+    def _enumerated(self, body: stan.Body, shapes: Shapes) -> stan.Body:
         """For branches on a count that together give its probability, as in zero inflation."""
-        laws = list(filter(None, map(distribution_of, stan.walk(branch))))
-        variates = {law.variate for law in laws if not self.variates.is_constant(law.variate)}
+        [branch] = body
+        assert isinstance(branch, stan.If)
+        stated = (law.variate for law in laws_in(branch))
+        variates = {variate for variate in stated if not self.variates.is_constant(variate)}
         sides = branch.body, branch.otherwise
         both_add = all(any(map(stan.adds_density, stan.walk(side))) for side in sides)
         if len(variates) != 1 or not both_add or not variates & set(stan.walk(branch.condition)):
             return ()
-        mass = stan.rewritten((branch,), _with_constants)
-        inner = [node for node in stan.walk(mass) if isinstance(node, stan.Statement)]
-        local = {node.name for node in inner if isinstance(node, stan.Declaration)} | {"target"}
-        for node in inner:
+        mass = stan.rewritten(body, _with_constants)
+        local = {node.name for node in stan.all_of(stan.Declaration, mass)} | {"target"}
+        for node in stan.walk(mass):
             changes_other = isinstance(node, stan.Assignment) and root_of(node.left) not in local
             if changes_other or isinstance(node, stan.Distribution | stan.CallStatement):
                 return ()
         return self.variates.enumerated(variates.pop(), mass, shapes)
 
+    def _joined(self, body: stan.Body) -> stan.Body:
+        joined: list[stan.Statement] = []
+        for node in body:
+            match node:
+                case Addition(_, terms, shapes):
+                    for term in (term for term in terms if not term.is_constant):
+                        whole = joined and self._truncated(joined[-1], term, shapes)
+                        joined = [*joined[:-1], whole] if whole else [*joined, term]
+                case Cases():
+                    joined.append(node.term)
+                case stan.If(_, then, otherwise):
+                    then, otherwise = self._joined(then), self._joined(otherwise)
+                    joined.append(replace(node, body=then, otherwise=otherwise))
+                case stan.For() | stan.While() | stan.Scope():
+                    joined.append(replace(node, body=self._joined(node.body)))
+                case _:
+                    joined.append(node)
+        return tuple(joined)
+
+    def _truncated(self, last: stan.Statement, term: Term, shapes: Shapes) -> Term | None:
+        """The last term with a truncation, if this one normalises it for one."""
+        if not (isinstance(last, Term) and last.drawn and (law := last.truncated_by(term))):
+            return None
+        drawn = self.variates.drawn(law, shapes)
+        return self._term(last.written, last.control, last.stated + term.stated, drawn)
+
     def stretched_by(self, term: Term) -> frozenset[str]:
         """The parameters that a Jacobian of its left side would read. None, if it needs none."""
         names: frozenset[str] = frozenset()
         for draw in term.draws:
-            solution = draw.solution
-            if solution.bent or self.variates.parameters_in(solution.scales):
-                names |= self.variates.parameters_in(draw.law.variate)
+            if draw.solution.bent or self.flow.parameters_in(draw.solution.scales):
+                names |= self.flow.parameters_in(draw.law.variate)
         return names
 
     def _is_jacobian(self, term: Term) -> bool:
-        parameters = term.reads & self.variates.parameters
-        is_bare = isinstance(term.stated[0], stan.Assignment) and not any(
-            left_sides(term.stated[0])
-        )
+        parameters = term.reads & self.flow.parameters
+        is_bare = term.summand is not None and not left_sides(term.stated)
         return is_bare and any(parameters <= self.stretched_by(other) for other in self.terms)
 
-    def likelihoods_unread(self) -> list[Term]:
-        """The factors that are, or may be, a part of the likelihood."""
-        sources = {root for name in self.responses for root in self.variates.terms.read([name])}
-        responses = sources if not self._is_told else self.variates.data
-        return [term for term in self.factors if term.reads & responses or self._is_of_data(term)]
-
-    def _is_of_data(self, term: Term) -> bool:
-        """Where no response is named, whether it looks like the density of some data."""
-        if self._is_told or not term.reads & self.variates.parameters:
-            return False
-        sides = tuple(side for node in term.stated for side in left_sides(node))
-        if not all(map(self.variates.parameters_in, sides)):
-            return True
-        if not self.responses and any(map(self._is_array, term.reads)):
-            return True
-        names = values_in(sides or (term.stated, term.control), indices=False)
-        values = self.variates.terms.values(tuple(map(stan.Name, {*names} - {"target"})), set())
-        return any(map(self._is_array, values))
-
-    def _is_array(self, name: str) -> bool:
-        return name in self.data and Shape.of(self.declared[name].type).axes > 0
+    def is_jacobian_of(self, term: Term, responses: Collection[str]) -> bool:
+        """Whether it is the Jacobian of a transform of these responses."""
+        likelihood = [each for name in responses for each in self.terms_of(name)]
+        stretched = {name for each in likelihood for name in self.stretched_by(each)}
+        return term in self.jacobians and term.reads & self.flow.parameters <= stretched
 
 
-def _with_constants(statement: stan.Statement) -> stan.Body:
+def _bare(body: stan.Body) -> stan.Body:
+    """Its declarations alone, without their values."""
+    return tuple(replace(node, value=None) for node in body if isinstance(node, stan.Declaration))
+
+
+def _rejecting(functions: stan.Body) -> set[str]:
+    """The functions that may reject, by themselves or through another."""
+    names = {"reject", "fatal_error"}
+    callers = [(each.name, stan.called(each)) for each in stan.all_of(stan.Function, functions)]
+    while more := {name for name, called in callers if called & names} - names:
+        names |= more
+    return names
+
+
+def _by_index(loop: stan.For, shapes: Shapes) -> stan.For:
+    whole = loop.over
+    if shapes.of(whole) == Shape("matrix"):
+        whole = stan.Call("to_vector", (whole,))
+    element = shapes.element(whole, stan.Name(loop.variable))
+    body = with_parts(loop.body, {stan.Name(loop.variable): element})
+    return replace(loop, over=stan.Range(ONE, shapes.size(whole)), body=body)
+
+
+def _with_constants(statement: stan.Statement) -> Iterator[stan.Statement]:
     """A statement that adds a whole log probability, where it may have left constants out."""
     if isinstance(statement, stan.Distribution):
-        family, limits = statement.family, statement.truncation
-        if limits and (limits.last or family not in FAMILIES):
-            return (statement,)
-        call = stan.Call(f"{family}_lpmf", (statement.variate, *statement.arguments), True)
-        if not (limits and limits.first):
-            return (added(call),)
-        below = stan.Binary(limits.first, "-", ONE)
-        tail = stan.Call(f"{family}_lccdf", (below, *statement.arguments), True)
-        return (added(stan.Binary(call, "-", tail)),)
-    return (statement,)
+        limits = statement.truncation
+        if not (limits and (limits.last or statement.family not in FAMILIES)):
+            mass: stan.Expression = call_of(statement, "lpmf", statement.variate)
+            if limits and limits.first:
+                mass = stan.Binary(mass, "-", log_share(statement, limits, is_discrete=True))
+            statement = added(mass)
+    yield statement

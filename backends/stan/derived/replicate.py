@@ -45,8 +45,8 @@ def replicating(reading: Reading, responses: list[str]) -> StanProgram:
     )
 
 
-def tallying(reading: Reading) -> StanProgram:
-    """It generates how many times each element of each parameter and response is drawn."""
+def tallying(reading: Reading, names: list[str]) -> StanProgram:
+    """It generates how many times each element of these variables is drawn."""
 
     def code(draw: Draw) -> stan.Body:
         element = moved(draw.solution.element, draw.solution.name + TALLY)
@@ -57,7 +57,7 @@ def tallying(reading: Reading) -> StanProgram:
         return ()
 
     tallies = {}
-    for name in [*reading.parameters, *reading.responses]:
+    for name in names:
         kind = reading.declared[name].type
         tallies[name] = zeros(
             name + TALLY, replace(kind, name="real") if kind.name == "int" else kind
@@ -100,11 +100,9 @@ def doubled(reading: Reading, shapes: Mapping[str, tuple[int, ...]]) -> StanProg
         outer = len(kind.dimensions)
         kind = replace(kind, dimensions=sizes[:outer], sizes=sizes[outer:])
         replicates.append(stan.Declaration(kind, name + REPLICATE))
-    likelihood = [term for term in reading.terms if term.names & shapes.keys()]
-    stretched = {name for term in likelihood for name in reading.stretched_by(term)}
 
     def again(term: Term) -> stan.Body:
-        if term in reading.jacobians and term.reads & {*reading.parameters} <= stretched:
+        if reading.is_jacobian_of(term, shapes):
             return term.stated
         return _twin(term, set(shapes)) if term.names & shapes.keys() else ()
 
@@ -158,5 +156,5 @@ def _type(reading: Reading, name: str) -> stan.Type:
     """A replicate has no bounds, and is real wherever its distribution is."""
     kind = unconstrained(reading.declared[name].type)
     draws = [draw for term in reading.terms_of(name) for draw in term.draws]
-    is_real = any(draw.is_real and draw.solution.name == name for draw in draws)
+    is_real = any(draw.variate == "r" and draw.solution.name == name for draw in draws)
     return replace(kind, name="real") if kind.name == "int" and is_real else kind

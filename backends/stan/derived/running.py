@@ -1,15 +1,13 @@
 """Running a derived program on the embedded Stan."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
-
-import numpy as np
 
 from sbcray.backends.stan import syntax as stan
 from sbcray.backends.stan.derived.code import Underivable
 from sbcray.backends.stan.derived.reading import Reading
 from sbcray.backends.stan.derived.replicate import TALLY, tallying
-from sbcray.backends.stan.engine import Bound, Engine, Lacking, raised
+from sbcray.backends.stan.engine import Bound, Engine, Lacking
 from sbcray.backends.stan.forward import position_of_draw
 from sbcray.backends.stan.program import StanProgram
 from sbcray.errors import SBCError
@@ -28,8 +26,6 @@ class Runner:
             self._engine = Engine(program)
         except SBCError as error:
             raise Underivable(blamed, "gives a simulator that Stan refuses", f"\n{error}") from None
-        generated = program.declarations("generated quantities")
-        self._integers = {v.name for v in generated if v.type.name == "int"}
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_bound"}
@@ -49,28 +45,17 @@ class Runner:
         bound, position = self._bound, None
         try:
             if parameters is not None:
-                position = position_of_draw(bound, parameters, self._inside)
-            return self._typed(bound.outputs(seed, position))
+                inside = partial(self._engine.inside, self._data, 1)
+                position = position_of_draw(bound, parameters, inside)
+            return self._engine.typed(bound.outputs(seed, position))
         except (ValueError, RuntimeError):
             return None
 
     def trials(self, truths: list[Values] | int) -> list[Values | None]:
         """The outputs at each truth, or so many times for a program with no parameters."""
         if isinstance(truths, int):
-            return list(map(self._typed, self._bound.repeated_outputs(1, None, truths)))
+            return list(map(self._engine.typed, self._bound.repeated_outputs(1, None, truths)))
         return [self.outputs(seed, truth) for seed, truth in enumerate(truths, start=1)]
-
-    def _typed(self, values: Values) -> Values | None:
-        if raised(values):
-            return None
-        return values | {name: values[name].astype(np.int64) for name in self._integers & {*values}}
-
-    def _inside(self) -> Values:
-        return (
-            self._engine.without("transformed parameters", "generated quantities")
-            .bound(self._data, 1)
-            .outputs(1)
-        )
 
 
 def blamed_in(reading: Reading) -> stan.Statement:
@@ -82,7 +67,8 @@ def blamed_in(reading: Reading) -> stan.Statement:
 
 def tally_of(reading: Reading, data: Values) -> Values:
     """How often each element of each parameter and response is drawn. Empty ones are left out."""
-    runner = Runner(tallying(reading), data, blamed_in(reading))
+    program = tallying(reading, reading.parameters + reading.responses)
+    runner = Runner(program, data, blamed_in(reading))
     for seed in range(1, 20):  # each takes the parameters at another point
         outputs = runner.outputs(seed)
         if outputs is not None:

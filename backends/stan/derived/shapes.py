@@ -3,7 +3,7 @@
 A wrong guess at a shape gives code that stanc refuses, and so never a wrong draw.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from sbcray.backends.stan import syntax as stan
@@ -26,6 +26,8 @@ _KINDS = {function: kind for kind, text in _RETURNING.items() for function in te
 _ELEMENTWISE = """log exp sqrt square inv inv_sqrt inv_square logit inv_logit log1p log1m log10 log2
     expm1 log1p_exp Phi Phi_approx inv_Phi inv_cloglog abs tanh""".split()  # noqa: SIM905
 _FLATTENING = "to_vector", "to_row_vector", "to_array_1d"
+RESHAPING = *_FLATTENING, "transpose"
+PICKING = *RESHAPING, "to_matrix", "col", "row", "head", "tail", "segment", "diagonal"
 _AXES = {"vector": 1, "row_vector": 1, "matrix": 2}
 _TRANSPOSED = {"vector": "row_vector", "row_vector": "vector"}
 _PRODUCTS = {
@@ -57,6 +59,11 @@ class Shapes:
 
     def __init__(self, types: dict[str, stan.Type]) -> None:
         self.types = types
+
+    def within(self, body: Iterable[stan.Node]) -> "Shapes":
+        """With the variables that these statements declare."""
+        own = {node.name: node.type for node in body if isinstance(node, stan.Declaration)}
+        return Shapes(self.types | own)
 
     def of(self, value: stan.Expression) -> Shape:
         match value:
@@ -198,6 +205,25 @@ class Shapes:
                 single = _counted_from(first, at) if is_range else self.element(index, at)
                 return (*indices[:place], single, *indices[place + 1 :])
         return (*indices, at)
+
+
+def picked_from(value: stan.Expression) -> stan.Expression:
+    """What a value is made from, by picking and rearranging elements."""
+    match value:
+        case stan.Indexed(whole) | stan.Unary("'", whole):
+            return picked_from(whole)
+        case stan.Call(function, (whole, *_)) if function in PICKING:
+            return picked_from(whole)
+    return value
+
+
+def is_plain(kind: stan.Type) -> bool:
+    """Whether it has no constraint but its bounds, if it has any."""
+    return kind.name == unconstrained(kind).name
+
+
+def is_constrained(kind: stan.Type) -> bool:
+    return kind != unconstrained(kind)
 
 
 def _promotes(node: stan.Node) -> bool:

@@ -13,25 +13,23 @@ from sbcray.backends.stan.derived.code import (
     number,
     statements,
     unconstrained,
-    values_in,
 )
 from sbcray.backends.stan.derived.cuts import cut, local, placed, program_of
-from sbcray.backends.stan.derived.families import FAMILIES, FAMILIES_OF_TYPES
+from sbcray.backends.stan.derived.families import FAMILIES, FAMILIES_OF_TYPES, keeps_type
 from sbcray.backends.stan.derived.inverses import DRAWN, Solution, root_of
 from sbcray.backends.stan.derived.nodes import Draw, Term
 from sbcray.backends.stan.derived.reading import Reading
-from sbcray.backends.stan.derived.shapes import Shape, Shapes
+from sbcray.backends.stan.derived.shapes import Shape, is_plain
 from sbcray.backends.stan.derived.sums import added
 from sbcray.backends.stan.derived.writing import (
     NO_LIMITS,
     bounds_of,
     code_of,
-    cutting,
     until,
     with_draws,
 )
 from sbcray.backends.stan.program import StanProgram
-from sbcray.backends.stan.slicing import assigned_by, names_in
+from sbcray.backends.stan.slicing import assigned_by, names_in, values_in
 from sbcray.errors import listed
 
 GIVEN = "_given"
@@ -71,8 +69,7 @@ class Simulator:
     def __init__(self, reading: Reading) -> None:
         self._reading, self._names = reading, reading.names
         self._parameters, self._responses = reading.parameters, reading.responses
-        self._shapes = Shapes({name: v.type for name, v in reading.declared.items()})
-        program, read = reading.program, reading.variates.terms.read
+        program, read, self._shapes = reading.program, reading.flow.read, reading.shapes
         self._transformed_data = program.blocks.get("transformed data", ())
         self._body = self._transformed_data + reading.body
 
@@ -84,8 +81,8 @@ class Simulator:
         self._constants = fixed("transformed data")
         self.ranked = list(filter(self._is_small, fixed("transformed parameters")))
         # A constraint cuts the prior off, so what has one is computed even if nothing reads it.
-        kinds = {name: reading.declared[name].type for name in fixed("transformed parameters")}
-        self._computed = [k for k, v in kinds.items() if k in self.ranked or v != unconstrained(v)]
+        wanted = {*self.ranked, *(variable.name for variable in reading.constraints)}
+        self._computed = [name for name in fixed("transformed parameters") if name in wanted]
         self._refuse_without_prior()
 
     def _is_small(self, name: str) -> bool:
@@ -102,7 +99,7 @@ class Simulator:
         for name in [*self._parameters, *self._responses]:
             variable = reading.declared[name]
             sizes = variable.type if name in self._parameters else replace(variable.type, bounds=())
-            if read := reading.variates.terms.read(names_in(sizes)) & responses:
+            if read := reading.flow.read(names_in(sizes)) & responses:
                 reason = f"has a size or bound that reads the response {listed(sorted(read))}"
                 raise NoPriorPredictive(variable, reason)
         for name in self._parameters:
@@ -115,12 +112,12 @@ class Simulator:
                 self._refuse_untraceable(term, draw)
 
     def _refuse_untraceable(self, term: Term, draw: Draw) -> None:
-        name, variates = draw.solution.name, self._reading.variates
-        if draw.is_real and self._reading.declared[name].type.name == "int":
+        name, reading = draw.solution.name, self._reading
+        if draw.variate == "r" and reading.declared[name].type.name == "int":
             raise NoPriorPredictive(term.written, f"draws real numbers, and {name} holds integers")
-        elements = [n for n in stan.walk(draw.solution.value) if isinstance(n, stan.Indexed)]
-        is_blend = variates.data.intersection(map(root_of, elements))
-        if is_blend and not variates.parameters_in(draw.law.variate):
+        elements = stan.all_of(stan.Indexed, draw.solution.value)
+        is_blend = reading.variates.data.intersection(map(root_of, elements))
+        if is_blend and not reading.flow.parameters_in(draw.law.variate):
             raise NoPriorPredictive(
                 term.written, "gives a density to a blend of several data items"
             )
@@ -160,8 +157,8 @@ class Simulator:
             raise NoPriorPredictive(term.written, "is a prior that depends on a response")
 
         def stated(term: Term) -> stan.Body:
-            is_likelihood = term.names & {*self._responses} or self._is_of_response(term)
-            return () if is_likelihood else term.stated
+            is_jacobian = self._reading.is_jacobian_of(term, self._responses)
+            return () if is_jacobian or term.names & {*self._responses} else term.stated
 
         model = local(cut(self._body, stated, [*self._constants, *self._computed]))
         return self._parameter_blocks() | {"model": model or (added(ZERO),)}
@@ -182,13 +179,6 @@ class Simulator:
         """The responses whose every draw needs a sweep through what is computed from them."""
         stages = filter(self._is_cyclic, self._stages(self._responses))
         return [name for stage in stages if self._needs_sweeps(stage) for name in stage]
-
-    def _is_of_response(self, term: Term) -> bool:
-        """Whether it is the Jacobian of a response's transform."""
-        reading = self._reading
-        likelihood = [t for name in self._responses for t in reading.terms_of(name)]
-        stretched = {name for each in likelihood for name in reading.stretched_by(each)}
-        return term in reading.jacobians and term.reads & {*self._parameters} <= stretched
 
     @property
     def _prior_reading_response(self) -> Term | None:
@@ -267,7 +257,7 @@ class Simulator:
         kinds = tuple(
             self._reading.declared[name].type for name in stage if name in self._parameters
         )
-        of_types = self._reading.variates.terms.read(names_in(kinds))
+        of_types = self._reading.flow.read(names_in(kinds))
         return {*values_in(self._skeleton(stage)), *of_types}
 
     def _skeleton(self, stage: list[str]) -> stan.Body:
@@ -277,7 +267,7 @@ class Simulator:
             if draw.solution.name not in stage:
                 return ()
             law, (_, element, value, *_) = draw.law, draw.solution
-            indices = tuple(n.indices for n in stan.walk(element) if isinstance(n, stan.Indexed))
+            indices = tuple(node.indices for node in stan.all_of(stan.Indexed, element))
             mass = stan.substituted(draw.mass, lambda node: ZERO if node == element else None)
             parts = (*law.arguments, law.truncation or ZERO, value, *sum(indices, ()))
             return (*mass, added(stan.Container("()", parts)))
@@ -296,12 +286,7 @@ class Simulator:
         axes = Shape.of(self._reading.declared[name].type).axes
         ranges = [stan.Range(ONE, self._shapes.size(variable, axis)) for axis in range(axes)]
         draws = [draw for term in self._reading.terms_of(name) for draw in term.draws]
-        if any(
-            draw.law.family in FAMILIES and FAMILIES[draw.law.family].variate == "c"
-            for draw in draws
-        ):
-            return False
-        if any(isinstance(node, stan.Jump) for node in stan.walk(self._reading.body)):
+        if any(draw.variate == "c" for draw in draws) or stan.all_of(stan.Jump, self._reading.body):
             return False
 
         def covers(body: stan.Body, loops: dict[stan.Expression, stan.Expression]) -> bool:
@@ -370,7 +355,7 @@ class Simulator:
 
         def is_apart(body: stan.Body) -> bool:
             direct = [n for n in body if not isinstance(n, stan.For | stan.While | stan.Scope)]
-            flat = [n for n in stan.walk(tuple(direct)) if isinstance(n, stan.Statement)]
+            flat = stan.all_of(stan.Statement, tuple(direct))
             draws_here = any(assigned_by(node) == "target" for node in flat)
             is_reading = bool({*values_in(tuple(direct))} & {*stage})
             inner = [getattr(node, "body", ()) for node in body if node not in direct]
@@ -383,14 +368,13 @@ class Simulator:
 
     def _require_forward(self, name: str, stage: list[str]) -> None:
         reading = self._reading
-        kind, varies = reading.declared[name].type, reading.variates.parameters_in
+        kind, varies = reading.declared[name].type, reading.flow.parameters_in
         for term in reading.terms_of(name):
             if varies(term.control) & {*stage}:
                 raise NotForward(term.written, "runs only for some values of what it draws")
             for draw in term.draws:
-                law = draw.law
-                bounds = cutting(bounds_of(kind, draw.solution.element, self._shapes), law)
-                is_scalar = law.family not in FAMILIES or FAMILIES[law.family].variate == "r"
+                bounds = reading.cut_of(draw)
+                is_scalar = draw.variate in ("r", None)
                 is_cut = bounds != NO_LIMITS
                 if varies(bounds) or (is_cut and (term.is_mixture or not is_scalar)):
                     raise NotForward(term.written, f"is cut off by the bounds of {name}")
@@ -399,10 +383,8 @@ class Simulator:
 
     def _suits(self, draw: Draw, kind: stan.Type, stage: list[str]) -> bool:
         family = draw.law.family
-        if kind.name in FAMILIES_OF_TYPES:
-            return family in FAMILIES_OF_TYPES[kind.name] or family not in FAMILIES
-        if kind.name in ("real", "vector", "row_vector", "matrix"):
-            return not any(family in families for families in FAMILIES_OF_TYPES.values())
+        if is_plain(kind) or kind.name in FAMILIES_OF_TYPES:
+            return keeps_type(family, kind) or family not in FAMILIES
         name = draw.solution.name
         if kind.dimensions or len(stage) > 1:
             return False
@@ -444,7 +426,7 @@ class Simulator:
     def _flat(self, variable: stan.Declaration) -> stan.Body:
         """The draw of a parameter that no statement gives a prior."""
         kind = variable.type
-        if self._reading.variates.parameters_in(kind) or kind.name in _WITHOUT_DRAW:
+        if self._reading.flow.parameters_in(kind) or kind.name in _WITHOUT_DRAW:
             raise NotForward(variable, "has a flat prior that sbcray cannot draw from")
         sizes = kind.dimensions + (() if kind.name in _UNIFORM else kind.sizes)
         counters = [

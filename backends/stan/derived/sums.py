@@ -3,14 +3,18 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import reduce
 
 from sbcray.backends.stan import syntax as stan
-from sbcray.backends.stan.derived.code import DENSITIES, ONE, values_in
+from sbcray.backends.stan.derived.code import ONE, number
 from sbcray.backends.stan.derived.families import FAMILIES
 from sbcray.backends.stan.derived.inverses import root_of
-from sbcray.backends.stan.slicing import assigned_by
+from sbcray.backends.stan.derived.shapes import Shapes
+from sbcray.backends.stan.slicing import assigned_by, values_in
 
 TARGET = stan.Name("target")
+TAILS = "_lcdf", "_lccdf"
+_DENSITIES = "_lpdf", "_lupdf", "_lpmf", "_lupmf"
 
 
 def added(value: stan.Expression, place: stan.Place | None = None) -> stan.Assignment:
@@ -33,14 +37,20 @@ def summands(value: stan.Expression) -> Iterator[stan.Expression]:
 
 def distribution_of(node: stan.Node) -> stan.Distribution | None:
     """The distribution statement that says what a call of a density does."""
-    if isinstance(node, stan.Call) and node.function.endswith(DENSITIES):
+    if isinstance(node, stan.Call) and node.function.endswith(_DENSITIES):
         variate, *arguments = node.arguments
         return stan.Distribution(variate, node.function.rpartition("_")[0], tuple(arguments))
     return node if isinstance(node, stan.Distribution) else None
 
 
-def has_density(root: object) -> bool:
-    return any(map(distribution_of, stan.walk(root)))
+def laws_in(root: object) -> list[stan.Distribution]:
+    return list(filter(None, map(distribution_of, stan.walk(root))))
+
+
+def left_sides(root: object) -> tuple[stan.Expression, ...]:
+    """What is given a density or a tail's probability in it."""
+    tails = [call for call in stan.all_of(stan.Call, root) if call.function.endswith(TAILS)]
+    return (*(law.variate for law in laws_in(root)), *(call.arguments[0] for call in tails))
 
 
 def truncated_by(law: stan.Distribution, summand: stan.Expression) -> stan.Distribution | None:
@@ -69,24 +79,55 @@ def truncated_by(law: stan.Distribution, summand: stan.Expression) -> stan.Distr
     return replace(law, truncation=stan.Range(low, high))
 
 
-def without_running_sums(body: stan.Body) -> stan.Body:
-    """What was added to a variable such as brms's ``lprior`` goes to ``target`` at once."""
-    sums = _running_sums(body)
+def call_of(law: stan.Distribution, suffix: str, at: stan.Expression) -> stan.Call:
+    return stan.Call(f"{law.family}_{suffix}", (at, *law.arguments), conditional=True)
 
-    def direct(node: stan.Statement) -> list[stan.Statement]:
-        value = getattr(node, "value", None)
-        if not (assigned_by(node) in sums or (assigned_by(node) == "target" and sums)):
-            return [node]
-        parts = [part for part in summands(value) if _summed(part) not in sums] if value else []
-        if not parts:
-            return []
-        total = parts[0]
-        for part in parts[1:]:
-            is_negative = isinstance(part, stan.Unary) and part.operator == "-"
-            total = stan.Binary(total, "+-"[is_negative], part.operand if is_negative else part)  # type: ignore[attr-defined]
-        return [added(total, node.place)]
 
-    return stan.rewritten(body, direct)
+def log_share(
+    law: stan.Distribution, limits: stan.Range, is_discrete: bool = False
+) -> stan.Expression:
+    """The log of the distribution's mass within the limits."""
+    low, high = limits.first, limits.last
+    if low and is_discrete:  # a cdf includes its point
+        low = stan.Binary(low, "-", ONE)
+    if low and not high:
+        return call_of(law, "lccdf", low)
+    ends = tuple(call_of(law, "lcdf", end) for end in (high, low) if end)
+    return stan.Call("log_diff_exp", ends) if low else ends[0]
+
+
+class RunningSums:
+    """Variables such as brms's ``lprior``, which gather densities only to add them to target."""
+
+    def __init__(self, body: stan.Body) -> None:
+        self._names = _running_sums(body)
+
+    def direct(self, node: stan.Statement, shapes: Shapes) -> stan.Body:
+        """The statement with what it adds to such a sum added to ``target`` at once."""
+        name, value = assigned_by(node), getattr(node, "value", None)
+        if not (name in self._names or (name == "target" and self._names)):
+            return (node,)
+        parts = [p for p in summands(value) if _summed(p) not in self._names] if value else []
+        if all(map(_is_zero, parts)):
+            return ()
+        total = reduce(_plus, parts)
+        if name != "target" and shapes.of(total).axes:
+            total = stan.Call("sum", (total,))
+        return (added(total, node.place),)
+
+    def without(self, body: stan.Body, shapes: Shapes) -> stan.Body:
+        return stan.rewritten(body, lambda node: self.direct(node, shapes))
+
+
+def _plus(total: stan.Expression, summand: stan.Expression) -> stan.Expression:
+    if isinstance(summand, stan.Unary) and summand.operator == "-":
+        return stan.Binary(total, "-", summand.operand)
+    return stan.Binary(total, "+", summand)
+
+
+def _is_zero(value: stan.Expression) -> bool:
+    is_filled = isinstance(value, stan.Call) and value.function.startswith("rep_")
+    return number(value.arguments[0] if is_filled else value) == 0  # type: ignore[attr-defined]
 
 
 def _summed(summand: stan.Expression) -> str | None:
@@ -113,6 +154,24 @@ def _running_sums(body: stan.Body) -> set[str]:
         only_added = list(values_in(body)).count(name) == uses[name] + own
         only_grows = all(step.operator in ("=", "+=") for step in assignments)
         is_once = uses[name] == len(steps) - len(assignments)
-        if only_added and only_grows and is_once and has_density(tuple(steps)):
+        if only_added and only_grows and is_once and laws_in(tuple(steps)):
             sums.add(name)
-    return sums
+    return {name for name in sums if not _is_overwritten(name, body, is_filled=False)}
+
+
+def _is_overwritten(name: str, body: stan.Body, is_filled: bool) -> bool:
+    """Whether an ``=`` may discard densities that the variable has gathered."""
+    for node in body:
+        match node:
+            case stan.Declaration() if node.name == name:
+                is_filled = False
+            case stan.Assignment(stan.Name() as left, "=", value) if left.name == name:
+                if is_filled and left not in summands(value):
+                    return True
+        repeats = isinstance(node, stan.For | stan.While)
+        inner = [getattr(node, part, ()) for part in ("body", "otherwise")]
+        if any(_is_overwritten(name, each, is_filled or repeats) for each in inner):
+            return True
+        steps = [step for step in stan.all_of(stan.Statement, node) if assigned_by(step) == name]
+        is_filled = is_filled or bool(laws_in(tuple(steps)))
+    return False

@@ -1,21 +1,18 @@
 """Which variable a distribution statement draws, and one element at a time."""
 
-from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
 
 from sbcray.backends.stan import syntax as stan
-from sbcray.backends.stan.derived.code import ONE, Names, number, values_in, with_parts
+from sbcray.backends.stan.derived.code import ONE, Names, number, with_parts
 from sbcray.backends.stan.derived.families import FAMILIES
 from sbcray.backends.stan.derived.inverses import DRAWN, Solution, root_of, solutions
 from sbcray.backends.stan.derived.nodes import Draw
-from sbcray.backends.stan.derived.shapes import Shapes
-from sbcray.backends.stan.derived.sums import added, distribution_of, has_density
+from sbcray.backends.stan.derived.shapes import RESHAPING, Shapes
+from sbcray.backends.stan.derived.sums import added, call_of, laws_in
+from sbcray.backends.stan.flow import COMPUTING, Flow
 from sbcray.backends.stan.program import StanProgram
-from sbcray.backends.stan.slicing import assigned_by, names_in
-from sbcray.backends.stan.terms import COMPUTING, Terms
-
-_RESHAPING = "transpose", "to_vector", "to_row_vector", "to_array_1d"
+from sbcray.backends.stan.slicing import names_in, values_in
 
 
 class Variates:
@@ -25,31 +22,25 @@ class Variates:
             they are, and not traced to the data that they come from.
     """
 
-    def __init__(self, program: StanProgram, data: Collection[str], names: Names) -> None:
-        self.terms, self.names, self.data = Terms(program), names, set(data)
-        self.parameters = set(program.declared("parameters"))
-        self.functions = {
-            function.name: function
-            for function in program.blocks.get("functions", ())
-            if isinstance(function, stan.Function)
-        }
+    def __init__(
+        self, program: StanProgram, flow: Flow, data: Collection[str], names: Names
+    ) -> None:
+        self.flow, self.names, self.data = flow, names, set(data)
+        functions = stan.all_of(stan.Function, program.blocks.get("functions"))
+        self.functions = {function.name: function for function in functions}
         body = tuple(node for block in COMPUTING for node in program.blocks.get(block, ()))
-        self._formulas = _formulas(body)
-        laws = filter(None, map(distribution_of, stan.walk(body)))
-        self._stated = {root_of(_unwrapped(law.variate)) for law in laws}
-
-    def parameters_in(self, root: object) -> frozenset[str]:
-        return self.terms.read(names_in(root)) & self.parameters
+        self._formulas = _formulas(body, flow)
+        self._stated = {root_of(_unwrapped(law.variate)) for law in laws_in(body)}
 
     def is_constant(self, variate: stan.Expression) -> bool:
-        return not any(self.terms.values(variate, set())) and root_of(variate) not in self.data
+        return not self.flow.values(variate) and root_of(variate) not in self.data
 
     def with_densities(self, value: stan.Expression) -> stan.Expression:
         """With their formulas in place of the variables that hold a density."""
         changes: dict[stan.Node, stan.Node] = {}
         for name in names_in(value):
             indices, formula = self._formulas.get(name, ((), None))
-            if formula and not indices and has_density(formula):
+            if formula and not indices and laws_in(formula):
                 changes[stan.Name(name)] = formula
         return with_parts(value, changes)
 
@@ -91,10 +82,9 @@ class Variates:
     def _of_users(self, law: stan.Distribution, shapes: Shapes) -> stan.Body:
         if f"{law.family}_rng" in self.functions:
             return self._single(law, shapes)
-        name = f"{law.family}_lpmf"
-        if name in self.functions and not law.truncation:
-            call = stan.Call(name, (law.variate, *law.arguments), conditional=True)
-            return self.enumerated(law.variate, (added(call),), shapes)
+        mass = call_of(law, "lpmf", law.variate)
+        if mass.function in self.functions and not law.truncation:
+            return self.enumerated(law.variate, (added(mass),), shapes)
         return ()
 
     def enumerated(self, variate: stan.Expression, mass: stan.Body, shapes: Shapes) -> stan.Body:
@@ -125,14 +115,14 @@ class Variates:
     def _solution(self, variate: stan.Expression, shapes: Shapes) -> Solution | None:
         every = list(solutions(variate, lambda side: self._formula(side, shapes)))
         if [solution.value for solution in every] == [DRAWN]:
-            return every[0] if every[0].name in self.data | self.parameters else None
+            return every[0] if every[0].name in self.data | self.flow.parameters else None
         if shapes.of(variate).axes:
             return None
-        of_data_alone = not self.parameters_in(variate)
+        of_data_alone = not self.flow.parameters_in(variate)
         usable: list[tuple[bool, int, int, Solution]] = []
         for solution in every:
             name, is_indexed = solution.name, isinstance(solution.element, stan.Indexed)
-            is_free = name in self.parameters - self._stated
+            is_free = name in self.flow.parameters - self._stated
             is_response = name in self.data and (is_indexed or of_data_alone)
             if not (is_free or is_response) or name in values_in(solution.value):
                 continue
@@ -170,7 +160,7 @@ def _unwrapped(variate: stan.Expression) -> stan.Expression:
     match variate:
         case stan.Unary("'", operand):
             return _unwrapped(operand)
-        case stan.Call(function, (operand,)) if function in _RESHAPING:
+        case stan.Call(function, (operand,)) if function in RESHAPING:
             return _unwrapped(operand)
         case stan.Call("col", (whole, column)):
             return stan.Indexed(whole, (stan.Range(None, None), column))
@@ -179,32 +169,26 @@ def _unwrapped(variate: stan.Expression) -> stan.Expression:
     return variate
 
 
-def _formulas(body: stan.Body) -> dict[str, tuple[tuple[stan.Expression, ...], stan.Expression]]:
+def _formulas(
+    body: stan.Body, flow: Flow
+) -> dict[str, tuple[tuple[stan.Expression, ...], stan.Expression]]:
     """For variables that one statement gives their value: its loops' indices, and that value.
 
     The value must mean the same wherever it is put, so what it reads may not change meanwhile.
     """
-    nodes = list(stan.walk(body))
-    loops = [node for node in nodes if isinstance(node, stan.For | stan.While)]
+    loops = [node for node in stan.walk(body) if isinstance(node, stan.For | stan.While)]
     counters = {stan.Name(loop.variable) for loop in loops if isinstance(loop, stan.For)}
-    steps = defaultdict(list)
-    for node in nodes:
-        if isinstance(node, stan.Declaration | stan.Assignment) and node.value:
-            steps[assigned_by(node)].append(node)
-    whole = {
-        name: [s for s in each if not _indices(getattr(s, "left", None))]
-        for name, each in steps.items()
-    }
+    steps = {name: [step for step in each if step.value] for name, each in flow.steps.items()}
+    whole = {name: [s.node for s in each if not _indices(s.left)] for name, each in steps.items()}
     changing = {name for name, each in whole.items() if len(each) > 1}
     looped = {id(node) for loop in loops for node in stan.walk(loop)}
     passing = {name for name, each in whole.items() if any(id(step) in looped for step in each)}
     formulas = {}
-    for name, (step, *others) in steps.items():
-        indices, read = _indices(getattr(step, "left", None)), set(names_in(step.value))
-        is_plain = getattr(step, "operator", "=") == "=" and counters.issuperset(indices)
+    for name, [step] in ((name, each) for name, each in steps.items() if len(each) == 1):
+        indices, read = _indices(step.left), set(names_in(step.result))
         is_stable = not read & (changing | {name} | (passing if indices else set()))
-        if name and step.value and is_plain and is_stable and not others:
-            formulas[name] = indices, step.value
+        if step.result and is_stable and counters.issuperset(indices):
+            formulas[name] = indices, step.result
     return formulas
 
 

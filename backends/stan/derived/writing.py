@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from sbcray.backends.stan import syntax as stan
+from sbcray.backends.stan.constants import with_whole_densities
 from sbcray.backends.stan.derived.code import (
     ZERO,
     Names,
@@ -170,16 +171,10 @@ def _by_inversion(draw: Draw, element: stan.Expression, kind: stan.Type, names: 
     """Count upward until the probabilities pass a uniform number."""
     own = {name: names.unused(name) for name in ("left", "value", "log_mass")}
     mass = with_parts(draw.mass, {draw.solution.element: stan.Name(own["value"])})
-    mass = stan.substituted(renamed(mass, {"target": own["log_mass"]}), _normalised)
+    mass = with_whole_densities(renamed(mass, {"target": own["log_mass"]}))
     lower = dict(kind.bounds).get("lower", ZERO)
     start = expression("-1" if lower == ZERO else "lower - 1", lower=lower)
     return statements(_BY_INVERSION, start=start, element=element, mass=mass, **own)
-
-
-def _normalised(node: stan.Node) -> stan.Node | None:
-    if isinstance(node, stan.Call) and node.function.endswith("_lupmf"):
-        return replace(node, function=node.function.replace("_lupmf", "_lpmf"))
-    return None
 
 
 def with_draws(body: stan.Body, code: Callable[[Draw], stan.Body]) -> stan.Body:

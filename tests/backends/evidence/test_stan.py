@@ -4,12 +4,14 @@ from scipy import stats
 
 from sbcray import SBCError
 from sbcray.backends import CmdStan, Stan
+from sbcray.generators import ModelChoice, PriorPredictive
 from sbcray.interfaces import prepared
 from tests.backends.evidence import assert_evidence, estimator_of, exact
 from tests.backends.evidence.exact import COUNTS, HALF_NORMAL, NORMAL, Y, log_integral
 from tests.backends.stan.test_stan import CENTRES, PROGRAM, both_cmdstan_slow
 
-DATA = {"N": 5, "y": Y, "k": COUNTS, "s": 2.0}
+SE = np.array([3.0, 5, 4, 7, 6])
+DATA = {"N": 5, "y": Y, "k": COUNTS, "s": 2.0, "se": SE}
 MANY_KINDS = DATA | {"counts": np.array([2, 5]), "centres": CENTRES, "none": np.empty((0, 1))}
 MEAN, SCALE = "real mu;", "real<lower=0> sigma;"
 OF_MEAN, OF_SCALE = "y ~ normal(mu, 1);", "y ~ normal(0, sigma);"
@@ -18,7 +20,7 @@ OF_MEAN, OF_SCALE = "y ~ normal(mu, 1);", "y ~ normal(0, sigma);"
 def program(parameters, model, functions="", computed=""):
     return f"""
     functions {{ {functions} }}
-    data {{ int N; vector[N] y; array[N] int k; real s; }}
+    data {{ int N; vector[N] y; array[N] int k; real s; vector[N] se; }}
     parameters {{ {parameters} }}
     transformed parameters {{ {computed} }}
     model {{ {model} }}
@@ -46,6 +48,12 @@ def inflated(share):
     chances = share * (COUNTS == 1) + (1 - share) * stats.poisson.pmf(COUNTS, 3)
     return chances.prod()
 
+
+WITH_ERRORS = stats.multivariate_normal.logpdf(Y, cov=4 + np.diag(SE**2))
+ABOVE = exact.of_mean(truncated_normal(-1, np.inf, scale=2))
+CHECKS = (
+    'void check(real x) { if (x < -1) reject("low"); } real checked(real x) { check(x); return x; }'
+)
 
 CLOSED = {
     "tilde": (program(MEAN, f"mu ~ normal(0, s); {OF_MEAN}"), NORMAL),
@@ -169,6 +177,43 @@ CLOSED = {
         log_integral(inflated, 0, 1),
     ),
     "residuals": (program(MEAN, "mu ~ normal(0, 2); y - mu ~ std_normal();"), NORMAL),
+    "scaled residuals": (
+        program(MEAN, "mu ~ normal(0, 2); (y - mu) ./ se ~ std_normal();"),
+        WITH_ERRORS,
+    ),
+    "scaled residuals, computed before": (
+        program(
+            MEAN, "mu ~ normal(0, 2); z ~ std_normal();", computed="vector[N] z = (mu - y) ./ se;"
+        ),
+        WITH_ERRORS,
+    ),
+    "scaled residuals, and their Jacobian": (
+        program(MEAN, "mu ~ normal(0, 2); (y - mu) ./ se ~ std_normal(); target += -log(se);"),
+        WITH_ERRORS,
+    ),
+    "residuals that a parameter scales, and their Jacobian": (
+        program(
+            SCALE, "sigma ~ normal(0, 2); target += std_normal_lpdf(y / sigma) - N * log(sigma);"
+        ),
+        HALF_NORMAL,
+    ),
+    "a bound that always holds": (
+        program(
+            MEAN,
+            f"mu ~ normal(0, 2); {OF_MEAN}",
+            computed="vector<lower=0, upper=1>[N] p = inv_logit(mu * se);",
+        ),
+        NORMAL,
+    ),
+    "a sum whose terms share a variable": (
+        program(
+            MEAN,
+            "mu ~ normal(0, 2); target += sum(log_lik);",
+            computed="""real z; vector[N] log_lik;
+            for (n in 1:N) { z = se[n]; log_lik[n] = normal_lpdf(y[n] | mu, z); }""",
+        ),
+        WITH_ERRORS,
+    ),
     "imputed": (
         program(
             "real mu; vector[2] gaps;",
@@ -224,7 +269,40 @@ SAMPLED = {
     ),
     "cut by a transformed parameter": (
         program(MEAN, f"mu ~ normal(0, 2); {OF_MEAN}", computed="real<lower=0> above = mu + 1;"),
-        exact.of_mean(truncated_normal(-1, np.inf, scale=2)),
+        ABOVE,
+    ),
+    "cut by one that reads a covariate": (
+        program(
+            MEAN,
+            f"mu ~ normal(0, 2); {OF_MEAN}",
+            computed="vector<lower=0>[N] above = 3 * mu + se;",
+        ),
+        ABOVE,
+    ),
+    "cut by an ordered one": (
+        program(
+            "vector[2] mu;",
+            "mu ~ normal([1, 0], 1); y[1:2] ~ normal(mu, 1);",
+            computed="ordered[2] sorted = mu;",
+        ),
+        exact.of_ordered_pair([1, 0]),
+    ),
+    "cut by a simplex": (
+        program(MEAN, f"mu ~ normal(0, 2); {OF_MEAN}", computed="simplex[2] p = [mu, 1 - mu]';"),
+        exact.of_mean(truncated_normal(0, 1, scale=2)),
+    ),
+    "cut by a function": (program(MEAN, f"mu ~ normal(0, 2); check(mu); {OF_MEAN}", CHECKS), ABOVE),
+    "cut by a function with a value": (
+        program(MEAN, "mu ~ normal(0, 2); y ~ normal(m, 1);", CHECKS, "real m = checked(mu);"),
+        ABOVE,
+    ),
+    "a sum that is overwritten": (
+        program(
+            MEAN,
+            f"target += lprior; {OF_MEAN}",
+            computed="real lprior = normal_lpdf(mu | 3, 1); lprior = normal_lpdf(mu | 0, 2);",
+        ),
+        NORMAL,
     ),
     "sum to zero": (
         program("sum_to_zero_vector[N] mu;", f"mu ~ std_normal(); {OF_MEAN}"),
@@ -275,6 +353,9 @@ def test_a_parameter_that_the_data_ignore_leaves_the_evidence_as_it_was(prior):
         (MEAN, f"mu ~ normal(0, 1); s * mu ~ std_normal(); {OF_MEAN}", "could belong"),
         (SCALE, "sigma ~ normal(0, 1); target += -1; target += -y / sigma;", "-1;` could belong"),
         (MEAN, "y - mu ~ std_normal();", "may hold the prior of mu"),
+        (SCALE, "sigma ~ normal(0, 1); y / sigma ~ std_normal();", "with no Jacobian"),
+        (MEAN, "mu ~ normal(0, 1); exp(y - mu) ~ lognormal(0, 1);", "with no Jacobian"),
+        (MEAN, "mu ~ normal(0, 1); y ~ normal(checked(mu), 1);", "may reject"),
         (MEAN, "mu ~ normal(0, 1);", "gives no data a density"),
         (MEAN, f"target += -square(mu / s); {OF_MEAN}", "line 6, `target .*` could belong"),
         (MEAN, f"mu ~ normal(0, 1); target += log(2); {OF_MEAN}", "could belong"),
@@ -292,7 +373,7 @@ def test_a_parameter_that_the_data_ignore_leaves_the_evidence_as_it_was(prior):
 )
 def test_what_cannot_be_normalised_is_refused_by_name(parameters, model, message):
     with pytest.raises(SBCError, match=message):
-        estimator_of(Stan(program(parameters, model)))(DATA, np.random.default_rng(1))
+        estimator_of(Stan(program(parameters, model, CHECKS)))(DATA, np.random.default_rng(1))
 
 
 @pytest.mark.parametrize(
@@ -300,6 +381,9 @@ def test_what_cannot_be_normalised_is_refused_by_name(parameters, model, message
     [
         ("segment(y, 1, N) ~ normal(mu, 1);", {"y"}),
         ("for (n in 1:N) k[n] - 1 ~ poisson_log(mu); y ~ normal(mu, 1);", {"k", "y"}),
+        ("(y - mu) ./ se ~ std_normal();", {"y"}),
+        ("for (n in 2:N) y[n] - mu * y[n - 1] ~ std_normal();", {"y"}),
+        ("vector[N] z = y; z *= 2; z ~ normal(mu, 1);", {"a function of y"}),
         ("sum(k) ~ poisson_log(mu);", {"a function of k"}),
         ("target += normal_lpdf(exp(y) | mu, 1) + sum(y);", {"y"}),
     ],
@@ -307,6 +391,22 @@ def test_what_cannot_be_normalised_is_refused_by_name(parameters, model, message
 def test_the_responses_say_what_the_density_is_of(likelihood, responses):
     model = prepared(Stan(program(MEAN, f"mu ~ std_normal(); {likelihood}"))).as_model()
     assert model.normalised(DATA).responses == responses
+
+
+@pytest.mark.parametrize(
+    ("declared", "computed", "share"),
+    [("vector[N] y;", "real<lower=0> m = mu;", 1 / 2), ("vector<lower=0>[N] y;", "", 1 / 3)],
+)
+def test_a_model_is_chosen_again_for_its_data_but_not_for_its_prior(declared, computed, share):
+    """Half of the truths break the one constraint, and half of the data sets the other."""
+    text = """data {{ int N; {} }} parameters {{ real mu; }} transformed parameters {{ {} }}
+        model {{ mu ~ std_normal(); y ~ normal(mu, 1); }}"""
+    programs = {"cut": text.format(declared, computed), "whole": text.format("vector[N] y;", "")}
+    choice = prepared(ModelChoice({k: PriorPredictive(v, {"N": 1}) for k, v in programs.items()}))
+    choice.setup()
+    rng = np.random.default_rng(1)
+    count = sum(choice.simulate(rng).truth["model"] == 0 for _ in range(1000))
+    assert stats.binomtest(int(count), 1000, share).pvalue > 0.001
 
 
 @both_cmdstan_slow

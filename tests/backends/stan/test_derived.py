@@ -206,6 +206,29 @@ def test_a_prior_that_is_added_to_target_is_screened_by_itself():
     assert (diagnosis.part, diagnosis.line) == ("prior", 7)
 
 
+def test_a_call_of_a_function_that_rejects_is_a_part_of_the_prior():
+    check = 'void check(real x) { if (x < -4) reject("too low"); }'
+    text = program("check(mu); y ~ normal(mu, sigma);", functions=check)
+    *_, remark = prepared(PriorPredictive(text, DATA)).describe()["remarks"]
+    assert "line 7, `check(mu)` is no draw" in remark
+
+
+@pytest.mark.parametrize(
+    "case", ["brms", "a hurdle", "a normaliser", "a mixture in a loop", "two limits"]
+)
+def test_the_statements_add_up_to_the_programs_density(case):
+    model = prepared(Stan(READABLE[case])).as_model()
+    data = {name: np.asarray(value) for name, value in (DATA | {"y": X / 10}).items()}
+    whole = model.density(data)
+    size = sum(map(len, whole.layout.coordinates.values()))
+    positions = np.random.default_rng(1).normal(size=(3, size))
+    parts = [(index,) for index in range(len(model.statements(data)))]
+    jacobian, *each = (model.density(data, statements=s).at(positions) for s in [(), *parts])
+    total = jacobian + sum(part - jacobian for part in each)
+    assert np.isfinite(total).all()
+    assert np.diff(total) == pytest.approx(np.diff(whole.at(positions)))
+
+
 def test_the_placeholders_do_not_matter_and_observed_chooses_the_responses():
     text = program("x ~ normal(0, 1); y ~ normal(mu * x, sigma);")
 
