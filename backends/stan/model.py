@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from sbcray.backends.stan.data_file import read_data
 from sbcray.backends.stan.density import StanDensity
 from sbcray.backends.stan.derived.posterior import StanReplicates
 from sbcray.backends.stan.derived.predictive import StanPredictive
@@ -132,6 +131,8 @@ class StanModel(Model):
     def given_data(self, data: Any) -> Any:
         if not isinstance(data, str | os.PathLike):
             return data
+        from sbcray.backends.stan.data_file import read_data  # whose parser a worker need not load
+
         return read_data(data, wanted=self.source.read().words)
 
     def prior_text(self, data: Values) -> str:
