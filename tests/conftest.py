@@ -119,8 +119,16 @@ class Scripts:
 
 @pytest.fixture
 def on_ray(monkeypatch):
-    """Workers are those of the private Ray, where they would be forks."""
+    """Workers are those of the private Ray, where they would be plain processes."""
     monkeypatch.setenv("RAY_ADDRESS", "local")
+
+
+@pytest.fixture(params=["processes", pytest.param("ray", marks=pytest.mark.slow)])
+def engine(request):
+    """The test runs once with each kind of worker."""
+    if request.param == "ray":
+        request.getfixturevalue("on_ray")
+    return request.param
 
 
 @pytest.fixture

@@ -66,6 +66,10 @@ class BayesFactor(Backend):
     def levels(self) -> dict[str, str]:
         return levels_of(self.backends)
 
+    def precompile(self) -> None:
+        for backend in self.backends.values():
+            backend.precompile()
+
     @contextmanager
     def head_start(self) -> Iterator[None]:
         with ExitStack() as stack:

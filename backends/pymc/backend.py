@@ -95,9 +95,6 @@ class PyMC(MCMC):
     def sampled_names(self) -> list[str]:
         return self._model.snapshot.parameters
 
-    def precompile(self) -> None:
-        copy.copy(self).setup()
-
     def setup(self) -> None:
         key = self.fingerprint(), self.threads
         if getattr(_last_compiled, "key", None) != key:

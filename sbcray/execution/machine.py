@@ -20,13 +20,12 @@ def allowed_cores() -> int:
     return int(loky.cpu_count())
 
 
-def confine(threads: int, has_gpu: bool) -> None:
-    """Hold the libraries that a worker has yet to load to its share."""
-    if not has_gpu:
-        os.environ.update(_NO_GPU)
-    os.environ.update(dict.fromkeys(_THREAD_LIMITS, str(threads)))
+def confinement(threads: int, has_gpu: bool) -> dict[str, str]:
+    """The variables that hold the libraries that a worker has yet to load to its share."""
+    variables = dict.fromkeys(_THREAD_LIMITS, str(threads))
     if threads == 1:
-        os.environ.setdefault("XLA_FLAGS", "--xla_cpu_multi_thread_eigen=false")
+        variables["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "--xla_cpu_multi_thread_eigen=false")
+    return variables if has_gpu else variables | _NO_GPU
 
 
 def kills_for_memory() -> int:

@@ -1,50 +1,19 @@
 """Filling a stage's sets of fits up to n: schedule what is missing, and write what comes back."""
 
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, replace
-from itertools import chain
-from numbers import Real
+from dataclasses import replace
 
 import pyarrow.compute as pc
 
-from sbcray.errors import SBCError, whole_number
-from sbcray.execution import forked
 from sbcray.execution.backlog import Backlog
+from sbcray.execution.dispatch import Options, run_jobs
 from sbcray.execution.filling import Filling
-from sbcray.execution.inline import run_inline
-from sbcray.execution.on_ray import presence
 from sbcray.execution.signals import raise_if_interrupted
-from sbcray.jobs.job import Job, Outcome
+from sbcray.jobs.job import Job
 from sbcray.store.batch import Batch
 from sbcray.store.reader import Reader
 from sbcray.store.writer import Writer
-
-
-@dataclass(frozen=True)
-class Options:
-    """How a run is carried out. None of it changes any number."""
-
-    workers: int | None
-    address: str | None
-    timeout: float | None
-    retry_failed: bool
-    progress: bool
-    small_inline: bool = False
-    """Work stays in this process while it is small, unless another option needs workers."""
-
-    def __post_init__(self) -> None:
-        if self.workers is not None:
-            whole_number(self.workers, "workers", least=0)
-        if self.timeout is not None and not (isinstance(self.timeout, Real) and self.timeout > 0):
-            raise SBCError(
-                f"timeout must be a positive number of seconds, but is {self.timeout!r}."
-            )
-        if self.workers == 0 and (self.timeout or self.address):
-            raise SBCError(
-                "workers=0 runs the fits in this process, so it takes no timeout or address: "
-                "only a worker can be stopped in the middle of a fit."
-            )
 
 
 def fill(
@@ -73,7 +42,8 @@ def fill(
                 stack.enter_context(_adding_versions(writer, job.fit_set, versions[job.name]))
                 yield job, filling.backlog
 
-    with stack, closing(_outcomes(work(), options)) as steps:
+    backends = [job.backend for job in jobs]
+    with stack, closing(run_jobs(work(), options, backends)) as steps:
         for outcomes in steps:
             raise_if_interrupted()
             for job, outcome in outcomes:
@@ -112,26 +82,3 @@ def _with_new_simulations(batch: Batch, written: set[int]) -> Batch:
     if not repeated:
         return batch
     return replace(batch, simulations=batch.simulations.filter(~pc.field("sim").isin(repeated)))
-
-
-def _outcomes(
-    work: Iterator[tuple[Job, Backlog]], options: Options
-) -> Generator[list[tuple[Job, Outcome]], None, None]:
-    """Outcomes as they come, and empty lists as time passes."""
-    unspecified = options.workers is None and not (options.address or options.timeout)
-    always_inline = options.workers == 0 or (unspecified and presence.inherited_ray())
-    has_ray = presence.is_initialized() or presence.inherited_ray()
-    wants_ray = has_ray or options.address or options.timeout or presence.address_in_environment()
-    for job, backlog in work:
-        if not (always_inline or wants_ray) and forked.suits(job):
-            with closing(forked.run_forked(job, backlog, options.workers)) as steps:
-                for outcomes in steps:
-                    yield [(job, outcome) for outcome in outcomes]
-        elif always_inline or (options.small_inline and unspecified and not job.backend.gpus):
-            for outcome in run_inline(job, backlog, while_small=not always_inline):
-                yield [(job, outcome)]
-        if backlog:
-            from sbcray.execution.on_ray.pool import run_on_ray  # Ray takes a while to import
-
-            rest = chain([(job, backlog)], work)
-            yield from run_on_ray(rest, options.workers, options.address, options.timeout)

@@ -12,7 +12,7 @@ from typing import Any
 
 from sbcray.analysis.verdict import ALPHA, Settings
 from sbcray.errors import SBCError, logger, whole_number
-from sbcray.execution.run import Options
+from sbcray.execution.dispatch import Options, start_workers
 from sbcray.execution.signals import terminating_cleanly
 from sbcray.interfaces import (
     Backend,
@@ -150,7 +150,7 @@ class Study:
         """
         settings = Settings(alpha, bool(stop_early))
         options = Options(workers, address, timeout, retry_failed, progress)
-        with self._stages(whole_number(n, "n", least=1), exactly=not stop_early) as stages:
+        with self._stages(options, whole_number(n, "n", least=1), exactly=not stop_early) as stages:
             n = _available(stages.generator, n)
             return self._results(stages.fit(n, settings, options, screens={}))
 
@@ -172,8 +172,8 @@ class Study:
         `n` is cut to a generator's size, and to 500 or fewer where truths come from MCMC.
         """
         settings = Settings(alpha, bool(stop_early))
-        options = Options(workers, address, timeout, retry_failed, progress, small_inline=True)
-        with self._stages(screened=whole_number(n, "n", least=1)) as stages:
+        options = Options(workers, address, timeout, retry_failed, progress, may_stay=True)
+        with self._stages(options, screened=whole_number(n, "n", least=1)) as stages:
             screens = {name: stages.screen_of(name) for name in self.backends}
             return Results(stages.screen(screens, stages.screened, settings, options))
 
@@ -194,8 +194,8 @@ class Study:
         A model that cannot be screened goes straight to the fits. Options are as for `run`.
         """
         settings = Settings(alpha, stop_early=True)
-        options = Options(workers, address, timeout, retry_failed, progress)
-        with self._stages(whole_number(n, "n", least=1), SCREENED) as stages:
+        options = Options(workers, address, timeout, retry_failed, progress, may_stay=True)
+        with self._stages(options, whole_number(n, "n", least=1), SCREENED) as stages:
             return self._results(stages.check(_available(stages.generator, n), settings, options))
 
     def _results(self, view: View) -> Results:
@@ -203,13 +203,14 @@ class Study:
 
     @contextmanager
     def _stages(
-        self, fitted: int = 0, screened: int = 0, exactly: bool = False
+        self, options: Options, fitted: int = 0, screened: int = 0, exactly: bool = False
     ) -> Iterator[Stages]:
         """Ready to fit and to screen that many simulations, with the store checked and held.
 
         A generator that has fewer is an error only if they are wanted `exactly`.
         """
         with global_state_kept(), terminating_cleanly():
+            start_workers(options, self.generator, [*self.backends.values()], fitted or screened)
             seed, backends = self.seed, {name: prepared(b) for name, b in self.backends.items()}
             generator = prepared(self.generator)
             pilots = PILOTS if screened else 0

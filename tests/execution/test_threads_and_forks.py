@@ -10,8 +10,6 @@ import pytest
 from benchmarks import toys
 from tests.conftest import need, run
 
-pytestmark = pytest.mark.usefixtures("on_ray")
-
 
 def test_studies_in_threads_get_the_truths_that_their_seeds_give():
     def generator(rng):
@@ -24,6 +22,30 @@ def test_studies_in_threads_get_the_truths_that_their_seeds_give():
 
     with ThreadPoolExecutor(2) as threads:
         assert list(threads.map(truths, [1, 2])) == [truths(1), truths(2)]
+
+
+def test_workers_serve_threads_and_a_forked_pool_and_outlast_neither(scripts):
+    need(hasattr(os, "fork"), "fork")
+    output = scripts.run("""
+        import multiprocessing, sys
+        from concurrent.futures import ThreadPoolExecutor
+        import sbcray
+        from benchmarks.toys import exact, normal
+
+        def means(seed, workers=1):
+            study = sbcray.Study(normal, exact, seed=seed)
+            return study.run(9, workers=workers, progress=False).stats["mean"].tolist()
+
+        expected = [means(seed, workers=0) for seed in (1, 2)]
+        with ThreadPoolExecutor(2) as threads:
+            assert list(threads.map(means, [1, 2])) == expected
+        [worker] = multiprocessing.active_children()
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            assert pool.map(means, [1, 2]) == expected
+        assert means(1) == expected[0]
+        print(multiprocessing.active_children() == [worker], "ray" in sys.modules)
+    """)  # this returns only once no process holds the script's output
+    assert output.split() == ["True", "False"]
 
 
 ON_RAY = """
@@ -54,7 +76,7 @@ ON_RAY = """
     node = ray.get_runtime_context().get_node_id()
     with multiprocessing.get_context("fork").Pool(2) as pool:
         assert pool.map(means, [1, 2]) == expected
-        print(pool.apply(means, [1], {"workers": 1}))
+        print(pool.apply(means, [1], {"timeout": 60}))
     for address in ("local", ray.get_runtime_context().gcs_address):
         assert means(2, workers=1, address=address) == expected[1]
     assert ray.get_runtime_context().get_node_id() == node
@@ -65,7 +87,7 @@ ON_RAY = """
 
 
 @pytest.mark.slow
-def test_ray_survives_threads_and_forks_and_never_starts_with_its_own_defaults(scripts):
+def test_ray_survives_threads_and_forks_and_never_starts_with_its_own_defaults(on_ray, scripts):
     need(hasattr(os, "fork"), "fork")
     forked, shut_down = scripts.run(ON_RAY).splitlines()
     assert 'get_context("spawn")' in forked

@@ -1,19 +1,17 @@
-"""Choosing which Ray to use, and how many workers it has room for."""
+"""Choosing which Ray to use."""
 
 import ipaddress
 import logging
 import os
 import socket
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import ray
 
 from sbcray.errors import SBCError, headline
 from sbcray.execution.on_ray import local_ray, presence
-
-Resources = Mapping[str, float]
 
 
 @contextmanager
@@ -25,7 +23,7 @@ def connected(address: str | None) -> Iterator[None]:
     if presence.inherited_ray():
         raise SBCError(
             "This process was forked from one that had used Ray, and Ray cannot work in it. Leave "
-            "out workers, address and timeout, so that the fits run in this process. Or make the "
+            "out address and timeout, so that the run needs no Ray. Or make the "
             'pool with multiprocessing.get_context("spawn").'
         )
     with local_ray.no_default_start(), _session(_chosen(address)):
@@ -36,7 +34,7 @@ def connected(address: str | None) -> Iterator[None]:
             if ray.is_initialized():
                 raise
             raise SBCError(
-                "Ray was shut down during the run. Finished fits are kept; the same call resumes."
+                "Ray was shut down during the run. Finished fits are kept in the study's store."
             ) from error
 
 
@@ -104,12 +102,3 @@ def _resolved(address: str) -> str:
     except (OSError, ValueError):
         return address
     return f"{ray.util.get_node_ip_address() if number.is_loopback else number}:{port}"
-
-
-def room_for(needs: Resources) -> int:
-    """How many workers of that size fit on the live nodes, if nothing else runs there."""
-    return sum(room_in(node["Resources"], needs) for node in ray.nodes() if node["Alive"])
-
-
-def room_in(resources: Resources, needs: Resources) -> int:
-    return int(min(resources.get(kind, 0) / need for kind, need in needs.items()) + 1e-9)

@@ -29,6 +29,7 @@ from ray import _raylet
 from ray._private import auto_init_hook, node, ray_constants, services, utils, worker
 
 from sbcray.execution.machine import allowed_cores
+from sbcray.execution.on_ray import presence
 
 _LOOPBACK = "127.0.0.1"
 _ENVIRONMENT = {
@@ -42,12 +43,11 @@ _LONGEST_TEMP_PATH = 18  # Ray's socket paths below it must fit in 104 bytes
 _REGISTRATION_SECONDS = 10
 
 _folder: str | None = None
-_node_id: str | None = None
 
 
 def is_running() -> bool:
     """Whether the Ray in use is the private one."""
-    return ray.is_initialized() and ray.get_runtime_context().get_node_id() == _node_id
+    return ray.is_initialized() and presence.session() == presence.private_session
 
 
 def folder() -> str:
@@ -56,7 +56,7 @@ def folder() -> str:
 
 
 def start() -> None:
-    global _folder, _node_id
+    global _folder
     stop()
     _folder = tempfile.mkdtemp(prefix="sbcray-", dir=_short_temp_folder())
     with (
@@ -84,7 +84,7 @@ def start() -> None:
             _temp_dir=os.path.join(_folder, "ray"),  # which Ray opens to every user
         )
     logging.getLogger("ray").setLevel(logging.ERROR)
-    _node_id = ray.get_runtime_context().get_node_id()
+    presence.private_session = presence.session()
 
 
 def _short_temp_folder() -> str:

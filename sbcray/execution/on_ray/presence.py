@@ -5,6 +5,7 @@ import sys
 
 _has_connected = False
 _inherited = False
+private_session: str | None = None
 
 
 def note_connection() -> None:
@@ -20,6 +21,19 @@ def inherited_ray() -> bool:
 def is_initialized() -> bool:
     ask = getattr(sys.modules.get("ray"), "is_initialized", None)
     return bool(ask and ask())
+
+
+def user_has_ray() -> bool:
+    """Whether the user started a Ray or named one, which this process can use."""
+    if _inherited:
+        return False
+    return bool(address_in_environment()) or (is_initialized() and session() != private_session)
+
+
+def session() -> str:
+    """It differs between connections, of which a process has one at a time."""
+    context = sys.modules["ray"].get_runtime_context()
+    return f"{context.get_node_id()} {context.get_job_id()}"
 
 
 def address_in_environment() -> str | None:

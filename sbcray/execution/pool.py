@@ -1,24 +1,19 @@
-"""Running jobs on one pool of Ray actors, through crashes, hangs and lost nodes."""
+"""Running jobs on one pool of workers, through crashes, hangs and lost nodes."""
 
 import math
 import time
 from collections import Counter
 from collections.abc import Generator, Iterator
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from itertools import chain, starmap
-from typing import Any
-
-import ray
-from ray.exceptions import ActorUnavailableError, ObjectLostError, RayError, RayTaskError
+from itertools import chain
 
 from sbcray.errors import SBCError, logger
-from sbcray.execution.backlog import Backlog, batch_seconds
-from sbcray.execution.on_ray import cluster, local_ray
-from sbcray.execution.on_ray.assignment import Assignment
-from sbcray.execution.on_ray.memory import MemoryLimits
-from sbcray.execution.on_ray.sizing import Headcount, sizing_for
+from sbcray.execution import resting
+from sbcray.execution.assignment import Assignment
+from sbcray.execution.backlog import batch_seconds
+from sbcray.execution.engine import Cause, Death, Engine, Handle, Headcount, require_room
+from sbcray.execution.memory import MemoryLimits
 from sbcray.jobs.job import Job, Outcome, Task
 
 _TICK_SECONDS = 0.1
@@ -37,11 +32,12 @@ class _Stage(Enum):
 
 @dataclass(eq=False)
 class _Slot:
-    """One actor, and the one call that it is working on."""
+    """One worker, and the one call that it is working on."""
 
     assignment: Assignment
-    actor: Any
-    call: Any
+    handle: Handle
+    has_rested: bool
+    is_busy: bool = True
     stage: _Stage = _Stage.PENDING
     node: str | None = None
     tasks: list[Task] = field(default_factory=list)
@@ -54,37 +50,34 @@ class _Slot:
     deadline: float = math.inf
 
 
-def run_on_ray(
-    work: Iterator[tuple[Job, Backlog]],
-    workers: int | None,
-    address: str | None,
-    timeout: float | None,
+def run_in_pool(
+    engine: Engine, coming: Iterator[Assignment], workers: int | None, timeout: float | None
 ) -> Generator[list[tuple[Job, Outcome]], None, None]:
     """Yields outcomes as they come, and none as time passes. Closing it stops the workers.
 
     A job starts once those before it have a worker for every fit that they have left.
     """
-    assignments = starmap(Assignment, work)
-    first = next(assignments)
-    head_start = first.job.head_start() if cluster.starts_private(address) else nullcontext()
-    with head_start, cluster.connected(address):
-        pool = _Pool(chain([first], assignments), workers, timeout)
-        try:
-            while pool.has_work():
-                yield pool.step()
-        finally:
-            pool.close()
+    pool = _Pool(engine, coming, workers, timeout)
+    try:
+        while pool.has_work():
+            yield pool.step()
+    finally:
+        pool.close()
 
 
 class _Pool:
     def __init__(
-        self, coming: Iterator[Assignment], workers: int | None, timeout: float | None
+        self,
+        engine: Engine,
+        coming: Iterator[Assignment],
+        workers: int | None,
+        timeout: float | None,
     ) -> None:
-        self._coming, self._timeout = coming, timeout
-        private = local_ray.is_running()
-        self._sizing = sizing_for(workers, private)
-        self._memory = MemoryLimits(private)
+        self._engine, self._coming = engine, coming
+        self._workers, self._timeout = workers, timeout
+        self._memory = MemoryLimits(local=bool(engine.machine))
         self._crews: dict[Assignment, list[_Slot]] = {}
+        self._payloads: dict[Assignment, object] = {}
         self._at_work: Counter[str | None] = Counter()  # by node: those that have loaded a job
         self._failed_starts = 0
         self._last_placed = time.monotonic()
@@ -98,19 +91,18 @@ class _Pool:
             due = next(self._coming, None)
             if due is None:
                 break
-            self._crews[due] = []
+            if self._engine.machine:
+                require_room(self._engine.machine, due)
+            self._crews[due], self._payloads[due] = [], self._engine.shared(due.payload)
         return bool(self._crews)
 
     def step(self) -> list[tuple[Job, Outcome]]:
         for assignment in self._crews:
             self._resize(assignment)
         self._warn_if_waiting()
-        calls = {slot.call: slot for slot in self._slots() if slot.call is not None}
         outcomes = []
-        if calls and ray.wait(list(calls), timeout=_TICK_SECONDS)[0]:
-            for call in ray.wait(list(calls), num_returns=len(calls), timeout=0)[0]:
-                slot = calls[call]
-                outcomes += [(slot.assignment.job, outcome) for outcome in self._answered(slot)]
+        for slot in self._answering(self._slots(), _TICK_SECONDS):
+            outcomes += [(slot.assignment.job, outcome) for outcome in self._answered(slot)]
         now = time.monotonic()
         for assignment, crew in self._crews.items():
             oldest = min((slot.last_start for slot in crew if slot.tasks), default=math.inf)
@@ -118,7 +110,7 @@ class _Pool:
         for slot in self._slots():
             if now > slot.deadline:
                 self._lose(slot, "timeout", f"The fit was stopped after {self._timeout:g} seconds.")
-            elif slot.call is None:
+            elif not slot.is_busy:
                 self._employ(slot)
         return outcomes
 
@@ -129,6 +121,10 @@ class _Pool:
     def _slots(self) -> list[_Slot]:
         return list(chain.from_iterable(self._crews.values()))
 
+    def _answering(self, slots: list[_Slot], seconds: float) -> list[_Slot]:
+        busy = {slot.handle: slot for slot in slots if slot.is_busy}
+        return [busy[handle] for handle in self._engine.answered(busy, seconds)] if busy else []
+
     def _lacking(self, assignment: Assignment) -> int:
         """How many more workers would each find a batch."""
         free = sum(not slot.tasks for slot in self._crews[assignment])
@@ -138,17 +134,22 @@ class _Pool:
         crew = self._crews[assignment]
         pending = [slot for slot in crew if slot.stage is _Stage.PENDING]
         others = {one: len(self._crews[one]) for one in self._crews if one is not assignment}
-        allowed = self._sizing(
-            assignment, Headcount(len(crew) - len(pending), len(pending), others)
-        )
+        if self._workers:
+            allowed = self._workers - sum(others.values())
+        else:
+            count = Headcount(len(crew) - len(pending), len(pending), others)
+            allowed = self._engine.room(assignment, count)
         for _ in range(min(allowed - len(crew), self._lacking(assignment))):
-            actor = assignment.new_actor()
-            crew.append(_Slot(assignment, actor, actor.where.remote()))
+            rested = resting.take(self._engine.session, assignment.outfit)
+            slot = _Slot(assignment, rested or self._engine.start(assignment), bool(rested))
+            crew.append(slot)
+            slot.handle.call("wake")
         while pending and (len(crew) > allowed or not assignment.backlog):
-            self._remove(pending.pop())
+            self._release(pending.pop())
 
     def _warn_if_waiting(self) -> None:
-        if any(slot.stage is not _Stage.PENDING for slot in self._slots()):
+        is_placed = any(slot.stage is not _Stage.PENDING for slot in self._slots())
+        if is_placed or self._engine.machine:
             self._last_placed = time.monotonic()
         elif time.monotonic() - self._last_placed > _PATIENCE_SECONDS:
             first = next(iter(self._crews))
@@ -162,7 +163,9 @@ class _Pool:
             self._release(slot)
         elif slot.stage is _Stage.PLACED:
             if self._at_work[slot.node] < most:
-                slot.stage, slot.call = _Stage.LOADING, slot.assignment.load(slot.actor)
+                payload, outfit = self._payloads[slot.assignment], slot.assignment.outfit
+                slot.stage, slot.is_busy = _Stage.LOADING, True
+                slot.handle.call("load", payload, outfit.versions, outfit.current)
                 slot.alone = most == 1
                 self._at_work[slot.node] += 1
         elif self._at_work[slot.node] > most:
@@ -183,8 +186,8 @@ class _Pool:
         workers = sum(map(len, self._crews.values()))
         slot.tasks = slot.assignment.backlog.take(workers)
         seconds = batch_seconds(workers)
-        slot.call = slot.actor.run.remote(slot.tasks, seconds)
-        slot.last_start = time.monotonic() + seconds
+        slot.handle.call("run", slot.tasks, seconds)
+        slot.is_busy, slot.last_start = True, time.monotonic() + seconds
         failure = slot.tasks[0].failure
         if failure == ("crashed", _TOO_LARGE):
             self._memory.lift()
@@ -194,15 +197,15 @@ class _Pool:
 
     def _answered(self, slot: _Slot) -> list[Outcome]:
         try:
-            answer = ray.get(slot.call)
-        except RayTaskError as error:
-            raise SBCError(f"A worker failed:\n{error}") from None
-        except RayError as error:
-            self._died(slot, error)
+            answer = slot.handle.answer(slot.node)
+        except Death as death:
+            self._died(slot, death)
             return []
-        slot.call, slot.deadline = None, math.inf
+        slot.is_busy, slot.deadline = False, math.inf
         if slot.stage is _Stage.PENDING:
-            slot.stage, slot.node = _Stage.PLACED, answer[0]
+            slot.stage, slot.node = _Stage.PLACED, answer
+            if answer is None:
+                self._remove(slot)
         elif slot.stage is _Stage.LOADING:
             if answer is not None:
                 raise answer
@@ -213,10 +216,12 @@ class _Pool:
             return [answer]
         return []
 
-    def _died(self, slot: _Slot, error: RayError) -> None:
+    def _died(self, slot: _Slot, death: Death) -> None:
         backlog = slot.assignment.backlog
-        for_memory = self._memory.caused(error)
-        if _node_was_lost(slot.node, error):
+        for_memory = self._memory.caused(death)
+        if slot.has_rested and slot.stage is _Stage.PENDING:  # it ended while it rested
+            self._remove(slot)
+        elif death.cause is Cause.LOST_NODE:
             self._remove(slot)
             backlog.node_lost(slot.tasks)
         elif for_memory and not slot.alone and self._at_work.total():
@@ -230,7 +235,7 @@ class _Pool:
             self._remove(slot)
             self._failed_starts += 1
             if self._failed_starts >= _MOST_FAILED_STARTS:
-                raise SBCError(f"Workers die while they are being set up:\n{error}")
+                raise SBCError(f"Workers die while they are being set up:\n{death}")
 
     def _lose(self, slot: _Slot, status: str, reason: str) -> None:
         self._remove(slot)
@@ -243,36 +248,33 @@ class _Pool:
 
     def _dismiss(self, assignment: Assignment) -> None:
         """A batch that is about to end is waited for, since its worker may serve another job."""
-        crew = list(self._crews[assignment])
-        calls = [slot.call for slot in crew if slot.tasks and slot.call is not None]
-        busy = ray.wait(calls, num_returns=len(calls), timeout=batch_seconds(1))[1] if calls else []
-        for slot in crew:
-            if slot.call in busy:
-                self._remove(slot)
-            else:
-                self._release(slot)
-        del self._crews[assignment]
+        busy = [slot for slot in self._crews[assignment] if slot.tasks]
+        deadline = time.monotonic() + batch_seconds(1)
+        try:
+            while busy and (seconds := deadline - time.monotonic()) > 0:
+                ended = self._answering(busy, seconds)
+                busy = [slot for slot in busy if slot not in ended]
+        finally:  # a second Ctrl-C must leave no fit running
+            for slot in list(self._crews[assignment]):
+                if slot in busy:
+                    self._remove(slot)
+                else:
+                    self._release(slot)
+            del self._crews[assignment], self._payloads[assignment]
 
     def _release(self, slot: _Slot) -> None:
-        if slot.stage is _Stage.READY:
+        outfit = slot.assignment.outfit
+        if self._engine.machine and not outfit.has_gpu and slot.stage is not _Stage.LOADING:
             self._forget(slot)
-            slot.assignment.release(slot.actor)
+            resting.keep(slot.handle, self._engine.session, outfit)
         else:
             self._remove(slot)
 
     def _remove(self, slot: _Slot) -> None:
         self._forget(slot)
-        ray.kill(slot.actor)
+        slot.handle.kill()
 
     def _forget(self, slot: _Slot) -> None:
         self._crews[slot.assignment].remove(slot)
         if slot.stage in (_Stage.LOADING, _Stage.READY):
             self._at_work[slot.node] -= 1
-
-
-def _node_was_lost(node: str | None, error: RayError) -> bool:
-    if isinstance(error, ActorUnavailableError | ObjectLostError) or getattr(
-        error, "preempted", False
-    ):
-        return True
-    return any(entry["NodeID"] == node and not entry["Alive"] for entry in ray.nodes())

@@ -10,7 +10,7 @@ from sbcray.store.reader import Reader
 from sbcray.streams import sim_of
 from tests.conftest import run, wait_until
 
-pytestmark = pytest.mark.usefixtures("on_ray")
+pytestmark = pytest.mark.usefixtures("engine")
 
 NUMBERS = ["backend", "sim", "variable", "truth", "rank", "mean"]
 

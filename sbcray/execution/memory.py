@@ -2,9 +2,8 @@
 
 import math
 
-from ray.exceptions import OutOfMemoryError, RayError
-
 from sbcray.errors import counted, logger
+from sbcray.execution.engine import Cause, Death
 from sbcray.execution.machine import kills_for_memory
 
 
@@ -18,9 +17,9 @@ class MemoryLimits:
     def most_on(self, node: str | None) -> float:
         return self._most.get(node, math.inf)
 
-    def caused(self, error: RayError) -> bool:
+    def caused(self, death: Death) -> bool:
         """Whether a worker died for lack of memory. Ray knows only of the kills that it makes."""
-        if isinstance(error, OutOfMemoryError):
+        if death.cause is Cause.MEMORY:
             return True
         if kills_for_memory() <= self._kills:
             return False

@@ -1,7 +1,8 @@
-"""Real Ray: signals, and workers that crash or hang."""
+"""What holds for both kinds of worker, through signals, crashes and hangs."""
 
 import contextlib
 import ctypes
+import json
 import os
 import re
 import shutil
@@ -10,15 +11,18 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
 import psutil
 import pytest
 
 import sbcray
 from benchmarks import toys
-from tests.conftest import gone, run, wait_until
+from sbcray.execution.machine import allowed_cores
+from tests.conftest import ON_RAY, gone, run, wait_until
 
-pytestmark = pytest.mark.usefixtures("on_ray")
+pytestmark = pytest.mark.usefixtures("engine")
 
 
 def stored_fits(store):
@@ -26,10 +30,13 @@ def stored_fits(store):
 
 
 SLOW = """
-    import sys, time, sbcray
+    import ctypes, os, subprocess, sys, time, sbcray
     from benchmarks.toys import exact, normal
 
     def slow(data, rng):
+        if os.path.exists("hang"):
+            subprocess.Popen(["sleep", "600"])
+            ctypes.PyDLL(None).sleep(600)  # holds the interpreter's lock
         time.sleep(0.02)
         return exact(data, rng)
 
@@ -43,14 +50,13 @@ SLOW = """
     [
         (signal.SIGINT, 2),
         pytest.param(signal.SIGTERM, 2, marks=pytest.mark.slow),
-        pytest.param(signal.SIGKILL, 2, marks=pytest.mark.slow),
-        (signal.SIGTERM, 0),
-        (None, 2),
+        (signal.SIGKILL, 2),
+        pytest.param(signal.SIGTERM, 0, marks=pytest.mark.slow),
+        pytest.param(None, 2, marks=pytest.mark.slow),
     ],
     ids=["ctrl-c", "sigterm", "kill-9", "sigterm-inline", "normal-exit"],
 )
-@pytest.mark.slow
-def test_however_a_run_ends_it_keeps_its_fits_and_leaves_no_process(scripts, sent, workers):
+def test_however_a_run_ends_it_keeps_its_fits_and_leaves_no_process(scripts, engine, sent, workers):
     store, script = scripts.folder / "store", scripts.write("script.py", SLOW)
     # A shell's background jobs ignore SIGINT, and so would this one.
     driver = scripts.start(
@@ -58,8 +64,12 @@ def test_however_a_run_ends_it_keeps_its_fits_and_leaves_no_process(scripts, sen
         process_group=0, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )  # fmt: skip
     wait_until(lambda: stored_fits(store) > 10)
-    children, seen = psutil.Process(driver.pid).children(recursive=True), stored_fits(store)
-    assert len(children) >= workers
+    family = partial(psutil.Process(driver.pid).children, recursive=True)
+    if sent and workers:
+        (scripts.folder / "hang").touch()
+        wait_until(lambda: [child.name() for child in family()].count("sleep") == workers)
+    children, seen = family(), stored_fits(store)
+    assert any("raylet" in child.name() for child in children) == (engine == "ray" and workers > 0)
     folders = {
         m[0]
         for child in children
@@ -82,8 +92,9 @@ def test_however_a_run_ends_it_keeps_its_fits_and_leaves_no_process(scripts, sen
     assert (driver.returncode == 0) == (sent is None)
     assert (driver.returncode == 143) == (sent == signal.SIGTERM)
     assert ("the same call resumes" in errors) == (sent in (signal.SIGINT, signal.SIGTERM))
+    assert folders or not workers
     for folder in folders:
-        assert os.path.exists(folder) == (sent == signal.SIGKILL)
+        assert os.path.exists(folder) == (sent == signal.SIGKILL and engine == "ray")
         shutil.rmtree(folder, ignore_errors=True)
 
 
@@ -107,11 +118,17 @@ def assert_only_failure(results, sim, status):
     assert (results.fit(sim).data["y"] == expected.fit(sim).data["y"]).all()
 
 
+def exit_with_a_living_pool():
+    pool = ProcessPoolExecutor(1)
+    pool.submit(os.getpid).result()
+    os._exit(3)
+
+
 @pytest.mark.parametrize(
     "fault",
     [
         lambda: ctypes.string_at(0),
-        pytest.param(lambda: os._exit(3), marks=pytest.mark.slow),
+        exit_with_a_living_pool,
         pytest.param(lambda: os.kill(os.getpid(), signal.SIGKILL), marks=pytest.mark.slow),
     ],
     ids=["segfault", "exit", "killed-for-memory"],
@@ -143,6 +160,7 @@ def test_a_block_that_crashes_once_gives_the_numbers_of_an_undisturbed_run(tmp_p
     assert disturbed.stats["mean"].equals(run(toys.normal, backend, 8).stats["mean"])
 
 
+@pytest.mark.slow  # a timeout always takes Ray
 def test_a_native_hang_is_killed_with_its_children(tmp_path):
     def hang():
         with (tmp_path / "children").open("a") as file:
@@ -183,16 +201,67 @@ class Reporting(sbcray.Backend):
 
 
 def test_a_backend_that_reserves_every_cpu_gets_one_worker_with_as_many_threads():
-    run(toys.normal, toys.exact, 1, workers=1)
-    cpus = sys.modules["ray"].cluster_resources()["CPU"]
+    cpus = allowed_cores()
     fits = run(toys.normal, Reporting(cpus), 20, workers=None).fits
     assert fits["pid"].nunique() == 1
     assert set(fits["threads"]) == {cpus}
 
 
-def test_a_backend_that_cannot_be_scheduled_says_so():
-    with pytest.raises(sbcray.SBCError, match="needs 1 CPUs and 99 GPUs"):
-        run(toys.normal, Reporting(gpus=99), 5, workers=None)
+@pytest.mark.parametrize(("cpus", "gpus"), [(999, 0), pytest.param(1, 99, marks=pytest.mark.slow)])
+def test_a_backend_that_cannot_be_scheduled_says_so(cpus, gpus):
+    with pytest.raises(sbcray.SBCError, match=f"needs {cpus} CPUs and {gpus} GPUs"):
+        run(toys.normal, Reporting(cpus, gpus), 5, workers=None)
+
+
+def test_each_worker_is_set_up_by_itself_and_silent(scripts):
+    output = scripts.run("""
+        import json, os, time, sbcray
+        from benchmarks.toys import exact, normal
+
+        class Noting(sbcray.Backend):
+            def setup(self):
+                self.set_up_in = os.getpid()
+                open(f"{os.getpid()}.worker", "w").close()
+
+            def fit(self, data, rng):
+                print("noise"), os.write(1, b"noise")
+                while sum(name.endswith(".worker") for name in os.listdir()) < 2:
+                    time.sleep(0.01)
+                facts = {"pid": os.getpid(), "set_up_in": self.set_up_in}
+                return sbcray.Fit.of_independent(exact(data, rng), diagnostics=facts)
+
+        results = sbcray.Study(normal, Noting(), seed=1).run(60, workers=2, progress=False)
+        pids = results.fits[["pid", "set_up_in"]].drop_duplicates().to_numpy().tolist()
+        print(json.dumps([results.stats["mean"].tolist(), results.fit(0).log, pids, os.getpid()]))
+    """)
+    means, log, pids, driver = json.loads(output)
+    assert (means, log) == (run(toys.normal, toys.exact, 60).stats["mean"].tolist(), "noise\n")
+    assert len(list(scripts.folder.glob("*.worker"))) == 2
+    assert all(pid == set_up_in != driver for pid, set_up_in in pids)
+
+
+def test_an_error_in_setting_up_stops_the_run_with_its_traceback():
+    class Broken(sbcray.Backend):
+        fit = toys.exact
+
+        def setup(self):
+            raise KeyError("licence")
+
+    with pytest.raises(sbcray.SBCError, match="\"broken\" raised KeyError: 'licence'") as caught:
+        run(toys.normal, Broken(), 5, workers=1)
+    assert "in setup" in "".join(caught.value.__notes__)
+
+
+@pytest.mark.slow
+def test_workers_that_die_while_they_are_set_up_stop_the_run():
+    class Dying(sbcray.Backend):
+        fit = toys.exact
+
+        def setup(self):
+            os._exit(7)
+
+    with pytest.raises(sbcray.SBCError, match="Workers die while they are being set up"):
+        run(toys.normal, Dying(), 5, workers=1)
 
 
 def test_what_cannot_be_sent_to_workers_is_named():
@@ -232,8 +301,9 @@ def test_the_next_run_gets_the_same_workers_unless_they_have_died():
     assert first not in workers()
 
 
+@pytest.mark.slow
 def test_resting_workers_leave_every_cpu_to_the_user():
-    run(toys.normal, Reporting(), 20, workers=None)
+    run(toys.normal, Reporting(), 20, workers=None, options=ON_RAY)
     ray = sys.modules["ray"]
     task = ray.remote(num_cpus=ray.cluster_resources()["CPU"])(lambda: "ran")
     assert ray.get(task.remote(), timeout=60) == "ran"
