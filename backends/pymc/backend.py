@@ -11,7 +11,7 @@ from sbcray.backends.budgets import BY_METHOD, SHORT, Budget
 from sbcray.backends.evidence.bridge import ERROR
 from sbcray.backends.fits import nuts_fit
 from sbcray.backends.mcmc import CHAINS_ONLY, MCMC, NUTS_ONLY
-from sbcray.backends.pymc import internals, samplers
+from sbcray.backends.pymc import samplers
 from sbcray.backends.pymc.bambi import is_bambi
 from sbcray.backends.pymc.model import PyMCModel
 from sbcray.backends.pymc.snapshot import require_model
@@ -98,12 +98,7 @@ class PyMC(MCMC):
     def setup(self) -> None:
         key = self.fingerprint(), self.threads
         if getattr(_last_compiled, "key", None) != key:
-            try:
-                self._compile()
-            except ModuleNotFoundError as error:
-                if not internals.forget_compiled_with(error.name):
-                    raise
-                self._compile()
+            self._compile()
             _last_compiled.key = key
             _last_compiled.parts = self._model, self._samplers
         self._model, self._samplers = _last_compiled.parts

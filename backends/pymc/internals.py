@@ -4,8 +4,10 @@ Each has a test in ``tests/backends/pymc/test_internals.py``, which fails if the
 """
 
 import copyreg
+import importlib
+import sys
 from contextlib import AbstractContextManager
-from pathlib import Path
+from types import ModuleType
 from typing import Any
 from unittest import mock
 
@@ -72,17 +74,23 @@ def plain_shape_errors() -> AbstractContextManager[object]:
     return mock.patch(target, register_jitable(refuse), create=True)
 
 
-def forget_compiled_with(module: str | None) -> bool:
-    """Remove the entries of PyTensor's Numba cache that need a missing module of sbcray's.
+def import_nutpie() -> Any:
+    """nutpie spends a second importing ArviZ, which only converts traces. sbcray takes them raw."""
 
-    sbcray 0.1 left such entries, which would break any later compile. False if there is none.
-    """
-    import pytensor
+    def withdraw() -> None:
+        if sys.modules.get("arviz") is on_demand:
+            del sys.modules["arviz"]
 
-    if not (module and module.startswith("sbcray.")):
-        return False
-    entries = Path(pytensor.config.base_compiledir, "numba").glob("*.nbc")
-    broken = [entry for entry in entries if module.encode() in entry.read_bytes()]
-    for entry in broken:
-        entry.unlink(missing_ok=True)
-    return bool(broken)
+    def of_arviz(name: str) -> Any:
+        if name.startswith("__"):  # Python's own look at a module
+            raise AttributeError(name)
+        withdraw()
+        return getattr(importlib.import_module("arviz"), name)
+
+    on_demand = ModuleType("arviz")
+    vars(on_demand)["__getattr__"] = of_arviz
+    sys.modules.setdefault("arviz", on_demand)
+    try:
+        return importlib.import_module("nutpie")
+    finally:
+        withdraw()

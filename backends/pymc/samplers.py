@@ -44,8 +44,7 @@ class Sampler(Protocol):
 
 class Nutpie:
     def __init__(self, space: Space, settings: MCMC) -> None:
-        import nutpie
-
+        nutpie = internals.import_nutpie()
         self._space, self._threads = space, settings.threads
         common = {"target_accept": settings.target_accept, "maxdepth": settings.max_treedepth}
         self._options = without_none(common) | settings.options

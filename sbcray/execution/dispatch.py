@@ -20,8 +20,6 @@ from sbcray.interfaces import Backend, Plugin
 from sbcray.jobs.job import Job, Outcome
 from sbcray.jobs.screening import ScreenJob
 
-_BACKENDS = "sbcray.backends."
-
 Work = Iterator[tuple[Job, Backlog]]
 Steps = Generator[list[tuple[Job, Outcome]], None, None]
 """Outcomes as they come, and empty lists as time passes. Closing it stops the workers."""
@@ -76,8 +74,8 @@ def start_workers(options: Options, generator: Plugin, backends: list[Backend], 
     count = min(n * len(backends), options.workers or int(allowed_cores() / first.cpus))
     libraries = [*generator.libraries, *first.libraries]
     # The user's own backend may mean to configure its libraries before they are imported.
-    built_in = [c.__module__ for c in type(first).__mro__ if c.__module__.startswith(_BACKENDS)]
-    modules = [*built_in, *libraries] if built_in else []
+    model = first.as_model()
+    modules = ["sbcray.backends", *model.libraries] if model else []
     Processes().start_early(count, Outfit.of(first.cpus, first.gpus, libraries), modules)
 
 

@@ -1,7 +1,6 @@
 """Each private part of PyMC and PyTensor that sbcray uses is still there, and needed."""
 
 import pickle
-import types
 
 import cloudpickle
 import numpy as np
@@ -54,14 +53,17 @@ def test_smc_starts_as_its_public_route_does_but_links_nothing():
             np.testing.assert_array_equal(getattr(ours, name), value, err_msg=name)
 
 
-def test_only_cache_entries_that_need_a_missing_module_of_ours_are_removed(tmp_path, monkeypatch):
-    monkeypatch.setattr("pytensor.config", types.SimpleNamespace(base_compiledir=tmp_path))
-    (tmp_path / "numba").mkdir()
-    for name in ("sbcray.gone", "another"):
-        (tmp_path / f"numba/{name}.nbc").write_text(f"import {name}")
-    assert not internals.forget_compiled_with("another")
-    assert internals.forget_compiled_with("sbcray.gone")
-    assert [entry.name for entry in (tmp_path / "numba").iterdir()] == ["another.nbc"]
+def test_nutpie_loads_arviz_only_when_it_first_converts_a_trace(scripts):
+    output = scripts.run("""
+        import sys
+        from sbcray.backends.pymc.internals import import_nutpie
+
+        import_nutpie()
+        print("arviz" in sys.modules)
+        print(sys.modules["nutpie.sample"].arviz.from_dict is __import__("arviz").from_dict)
+    """)
+    # The nutpie that goes with PyMC 5 names ArviZ's classes as it is imported.
+    assert output.split() == [str(pm.__version__.startswith("5.")), "True"]
 
 
 def test_numba_takes_the_plain_error_and_caches_no_name_of_ours(scripts):
