@@ -171,6 +171,7 @@ class Model(ABC):
         libraries: The distributions that simulating needs.
         first_index: What its own language counts elements from.
         holds_data: It was built with data, which serve wherever a simulation gives none.
+        calls_user_code: Its density may run Python of the user's, which may read files.
         simulates: It can draw data from its likelihood.
         derives: It simulates through `derived`, and not through `forward`.
         constrained: Parameters that it leaves on their own scale, though they look bounded.
@@ -179,6 +180,7 @@ class Model(ABC):
     libraries: tuple[str, ...]
     first_index = 0
     holds_data = False
+    calls_user_code = True
     simulates = True
     derives = False
     constrained: Collection[str] = ()

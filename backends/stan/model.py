@@ -27,6 +27,7 @@ class StanModel(Model):
     """`edited` is a program that sbcray made from the source, to stand in its place."""
 
     libraries = ("stanli",)
+    calls_user_code = False
     first_index = 1
     simulates = False
     derives = True

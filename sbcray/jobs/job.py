@@ -34,6 +34,7 @@ from sbcray.ranking.weights import WEIGHTS_ESS, effective_size
 from sbcray.records import Stage
 from sbcray.store.batch import Batch, BatchBuilder, check_diagnostics, fits_table, stats_table
 from sbcray.streams import Purpose, seeded_stream
+from sbcray.usercode.local_code import is_ours
 from sbcray.usercode.output import recorded_output, shortened
 from sbcray.values import GIB, Array, Values, copied, not_finite, same_values
 
@@ -112,6 +113,12 @@ class Job:
     def block(self) -> int:
         """Ids that have the same quotient by this are fitted together, and make one batch."""
         return 1
+
+    @property
+    def calls_user_code(self) -> bool:
+        """If so, it may read files that no fingerprint covers."""
+        model = self.backend.as_model() if is_ours(type(self.backend).__module__) else None
+        return bool(self.derived) or not model or model.calls_user_code
 
     def head_start(self) -> AbstractContextManager[None]:
         return self.backend.head_start()

@@ -58,6 +58,10 @@ class ScreenJob(Job):
     def label(self) -> str:
         return f"{self.name} (screen)"
 
+    @property
+    def calls_user_code(self) -> bool:
+        return self.screen.model.calls_user_code
+
     def head_start(self) -> AbstractContextManager[None]:
         return nullcontext()
 

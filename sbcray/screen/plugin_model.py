@@ -1,7 +1,6 @@
 """A user's backend that has `log_density`, as a model to screen."""
 
 import copy
-import os
 from functools import cached_property
 from typing import Any
 
@@ -25,7 +24,6 @@ class PluginModel(Model):
 
     def __init__(self, backend: Backend, pilots: list[Simulation]) -> None:
         self._backend = backend
-        self._by_process: dict[int, Backend] = {}
         if type(backend).log_density is Backend.log_density:
             raise NoDensity("Its backend has no log_density.")
         self._first = pilots[0].truth
@@ -39,16 +37,14 @@ class PluginModel(Model):
         ]
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_by_process": {}}
+        return {name: value for name, value in vars(self).items() if name != "_worker"}
 
-    @property
+    @cached_property
     def _worker(self) -> Backend:
-        """A fork sets up its own, since `setup` may open what processes cannot share."""
-        if os.getpid() not in self._by_process:
-            backend = copy.copy(self._backend)
-            backend.setup()
-            self._by_process[os.getpid()] = backend
-        return self._by_process[os.getpid()]
+        """Each process sets up its own, since `setup` may open what cannot be sent."""
+        backend = copy.copy(self._backend)
+        backend.setup()
+        return backend
 
     def _moving(self, simulation: Simulation, other: Values) -> list[str]:
         truth, data = simulation

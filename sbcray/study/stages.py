@@ -1,6 +1,5 @@
 """The stages of a study, screening and fitting, which share its simulations and store."""
 
-import copy
 import math
 import time
 from dataclasses import asdict, dataclass, replace
@@ -12,7 +11,8 @@ from sbcray.analysis.verdict import Settings
 from sbcray.diagnosis.blame import diagnose
 from sbcray.diagnosis.inquiry import Inquiry
 from sbcray.errors import logger
-from sbcray.execution.run import Options, fill
+from sbcray.execution.dispatch import Options
+from sbcray.execution.run import fill
 from sbcray.interfaces import Backend, Generator, Simulation
 from sbcray.jobs.blocks import job_for
 from sbcray.jobs.job import Job, simulate
@@ -25,6 +25,7 @@ from sbcray.store.manifest import FitSet, Screening
 from sbcray.store.reader import Reader
 from sbcray.store.writer import Writer
 from sbcray.study import staleness
+from sbcray.study.editions import current_edition, of_edition
 from sbcray.study.learning import Teacher, outcome_counts
 from sbcray.values import Values, size_in_bytes
 
@@ -32,7 +33,6 @@ from sbcray.values import Values, size_in_bytes
 _WANTED_EVIDENCE, _FEWEST_FOR_DIAGNOSIS, _MOST_FOR_DIAGNOSIS = 30, 60, 2000
 
 _MOST_SCREENED_BYTES = 256 * 2**20  # of data, since the store keeps every simulation
-_SMALL_SCREEN_SECONDS = 0.002  # a model that quick to screen is quick to fit
 
 
 @dataclass(frozen=True)
@@ -67,13 +67,11 @@ class Stages:
             return self.fit(n, settings, options, screens={})
         settings = replace(settings, share=0.5)
         affordable = max(n, self._affordable)
-        inline = replace(options, small_inline=True)
-        view = self.screen(screens, min(self.screened, affordable), settings, inline)
+        view = self.screen(screens, min(self.screened, affordable), settings, options)
         # Fits cannot tell a wrong prior from a generator that discards data either.
         if view.verdict.status == "fail" or "discarded_data" in view.verdict.causes:
             return view
-        is_small = view.fits["seconds"].mean() < _SMALL_SCREEN_SECONDS
-        return self.fit(n, settings, inline if is_small else options, view.screens, gives_up=True)
+        return self.fit(n, settings, options, view.screens, gives_up=True)
 
     def fit(
         self,
@@ -111,7 +109,7 @@ class Stages:
         """Exact probabilities must average to the prior's, which more simulations can tell."""
         exact = view.stats[view.stats["probabilities"].notna()]
         names = list(exact["name"][exact["name"] == exact["variable"]].unique())
-        if not (counts := outcome_counts(self.started, self.seed, names)):
+        if not (counts := outcome_counts(self.started, self.seed, names, exact["sim"].nunique())):
             return view
         generator = view.generator | {"outcomes": counts}
         self.writer.manifest = replace(self.writer.manifest, generator=generator)
@@ -161,7 +159,7 @@ class Stages:
 
     def _basis(self, name: str, key: str, made: FitSet) -> dict[str, Any]:
         return {
-            "generator": copy.copy(self.generator),  # as each job sets its generator up
+            "generator": self.generator,
             "backend": self.backends[name],
             "name": name,
             "fit_set": key,
@@ -180,6 +178,9 @@ class Stages:
         screens: dict[str, Screening],
     ) -> View:
         writer = self.writer
+        editions = {job.name: current_edition(job, writer.folder, options) for job in jobs}
+        sets = {name: of_edition(*sets[name], editions[name]) for name in sets}
+        jobs = [replace(job, fit_set=sets[job.name][0]) for job in jobs]
         manifest = staleness.recorded(writer.manifest, sets)
         writer.manifest = replace(manifest, **asdict(settings), screens=screens)
         alpha = settings.alpha_each(len(jobs)) if settings.stop_early else None

@@ -19,6 +19,8 @@ from sbcray.execution.dispatch import Options, run_jobs
 from sbcray.execution.signals import raise_if_interrupted
 from sbcray.jobs.job import Job
 from sbcray.prediction.predictor import Predictors
+from sbcray.store.folder import Folder
+from sbcray.store.manifest import FitSet
 from sbcray.store.reader import Reader
 from sbcray.usercode.fingerprint import fingerprint
 
@@ -37,13 +39,20 @@ _NOT_REPRODUCIBLE = (
 )
 
 
-def of_edition(key: str, edition: int) -> str:
+def of_edition(key: str, made: FitSet, edition: int) -> tuple[str, FitSet]:
+    return _numbered(key, edition), replace(made, backend=_numbered(made.backend, edition))
+
+
+def _numbered(key: str, edition: int) -> str:
     return fingerprint(key, edition) if edition else key
 
 
-def current_edition(job: Job, reader: Reader, options: Options) -> int:
+def current_edition(job: Job, folder: Folder, options: Options) -> int:
     """The edition whose stored fits the job would make again, or else the first that has none."""
-    keys = (of_edition(job.fit_set, edition) for edition in count())
+    if not job.calls_user_code:
+        return 0
+    reader = Reader(folder)
+    keys = (_numbered(job.fit_set, edition) for edition in count())
     stored = list(takewhile(reader.manifest.sets.__contains__, keys))
     if not stored:
         return 0
@@ -61,9 +70,8 @@ def current_edition(job: Job, reader: Reader, options: Options) -> int:
         # The second follows another fit, which shows a random stream that the backend keeps.
         if _are_equal(old, first) or _are_equal(old, second := refit(sims)):
             return edition
-        if _distance(old, first) < _BEYOND_NOISE * max(1, _distance(second, first)) and not (
-            _are_equal(second, first)
-        ):
+        noise = max(1, _distance(second, first))
+        if not _are_equal(second, first) and _distance(old, first) < _BEYOND_NOISE * noise:
             logger.warning(_NOT_REPRODUCIBLE, job.name)
             return edition
     if tried is not None and unused == len(stored):
