@@ -10,8 +10,20 @@ PYTEST := $(WITH_CMDSTAN) $(BIN)/python -m pytest --numprocesses 2 --dist loadfi
 
 OLDEST_RAY := $(shell sed -n 's/.*"ray>=\([0-9.]*\).*/\1/p' pyproject.toml)
 
+# The tests that need no extra, and show that edits to code are noticed and its layout is not.
+STALENESS := -m "not slow" -k "not upgrade" tests/usercode tests/study/test_staleness.py
+NEW_PYTHONS := .venv-3.13/.tests .venv-3.14/.tests
+
+# PyMC 6 needs Python 3.12. Python 3.11 gets PyMC 5.
+PYTHON_312 ?= python3.12
+WITH_PYMC_6 := VENV=.venv-3.12 PYTHON=$(PYTHON_312)
+
+# A command that runs its arguments with no route out, for `make test-release` to test inside.
+OFFLINE ?=
+
 .PHONY: demo install test test-slow lint api docs build/package package extras images
 .PHONY: minio jags wine oldest-ray test-oldest-ray bench scorecard false-alarms constraints
+.PHONY: new-pythons test-new-pythons test-release
 
 demo: $(VENV)/.core
 	$(BIN)/python -m examples.demo
@@ -30,6 +42,19 @@ wine: .wine/.installed
 
 test-slow: $(VENV)/.dev
 	$(PYTEST) -m slow $(ARGS)
+
+test-release:
+	$(MAKE) install extras $(WITH_PYMC_6)
+	$(MAKE) install package extras oldest-ray minio jags wine
+	$(OFFLINE) $(MAKE) test-slow
+	$(OFFLINE) $(MAKE) test-oldest-ray
+	$(OFFLINE) $(MAKE) test $(WITH_PYMC_6) \
+		ARGS="-m '' tests/backends/pymc tests/test_extras.py -k 'not (example or family or grow)'"
+
+new-pythons: $(NEW_PYTHONS)
+
+test-new-pythons: $(NEW_PYTHONS)
+	set -e; for venv in $(^D); do PYTHONPATH=. $$venv/bin/python -m pytest $(STALENESS); done
 
 oldest-ray: .venv-ray/.dev
 
@@ -91,6 +116,13 @@ images: $(VENV)/.core
 constraints: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --group dev --group bench --group docs --universal --python-version 3.11 \
 		--no-header --no-annotate --output-file constraints.txt
+
+$(NEW_PYTHONS): .venv-%/.tests: pyproject.toml constraints.txt | $(BIN)/uv
+	rm -rf $(@D)
+	$(CONDA) --prefix ./$(@D) python=$*
+	$(BIN)/uv pip install --quiet --python $(@D)/bin/python --constraint constraints.txt \
+		--requirement pyproject.toml hypothesis psutil pytest
+	touch $@
 
 .minio/bin/minio:
 	$(CONDA) --prefix ./.minio minio-server

@@ -28,33 +28,39 @@ def checkout(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "page", [p for p in sorted(ROOT.glob("docs/*.md")) if code_of(p)], ids=lambda page: page.stem
 )
+@pytest.mark.ci
 def test_each_pages_python_runs(page, checkout):
     exec(compile("\n".join(code_of(page)), page.name, "exec"), {"__name__": "page"})
 
 
+@pytest.mark.ci
 def test_the_api_page_is_up_to_date():
     from tools import api
 
     assert api.PAGE.read_text() == api.page(), "run `make api`"
 
 
+@pytest.mark.ci
 def test_the_stan_command_line_runs(checkout, scripts):
     command = shlex.split(code_of(ROOT / "docs/command-line.md", "sh")[0].replace("\\\n", ""))
     assert scripts.output(sys.executable, "-m", *command).startswith("PASS")
 
 
+@pytest.mark.ci
 def test_the_pytest_example_passes():
     from examples.test_model import test_the_model_agrees_with_its_simulator
 
     test_the_model_agrees_with_its_simulator()
 
 
+@pytest.mark.ci
 def test_the_demo_finds_the_bug_then_clears_the_fix(checkout, scripts):
     output = scripts.output(sys.executable, "-m", "examples.demo")
     assert re.findall("(?m)^(FAIL|PASS|INCONCLUSIVE)", output) == ["FAIL", "PASS"]
     assert len(list(Path("runs/demo").glob("*.png"))) == 6
 
 
+@pytest.mark.ci
 def test_the_wheel_holds_only_sbcray_with_its_types():
     need(wheels := list(ROOT.glob("dist/*.whl")), "`make package`")
     names = zipfile.ZipFile(wheels[0]).namelist()
@@ -64,7 +70,7 @@ def test_the_wheel_holds_only_sbcray_with_its_types():
     assert {"sbcray/" + source.removeprefix("sbcray/") for source in sources} < set(names)
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", [pytest.param("wheel", marks=pytest.mark.ci), "git"])
 def test_the_readmes_example_runs_on_ray_from_a_clean_install(source, scripts):
     need((programs := ROOT / f"build/from-{source}/bin").exists(), "`make package`")
     del scripts.environment["PYTHONPATH"]

@@ -24,7 +24,7 @@ STAN_STUDY = """
     backend = sbcray.backends.Stan(program, chains=2, warmup=200, draws=500)
     study = sbcray.Study(normal, backend, store="störe", seed=1)
     study.run(10, workers=0)
-    print(sys.platform, study.run(20, workers=0))
+    print(sys.platform, study.run(20, workers=2))
 """
 
 

@@ -8,7 +8,7 @@ permissions:
 jobs:
   check:
     runs-on: ubuntu-24.04
-    timeout-minutes: 40
+    timeout-minutes: 30
     strategy:
       fail-fast: false
       matrix:
@@ -26,12 +26,12 @@ jobs:
       - name: Install programs, and allow the tests their namespaces
         run: |
           sudo apt-get update
-          sudo apt-get install --yes --no-install-recommends strace wine wine64
+          sudo apt-get install --yes --no-install-recommends strace
           sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
-      - run: make install lint docs package extras minio jags wine
+      - run: make install lint docs package minio
       - run: make test
-      - run: make test-slow
-      - run: make test-oldest-ray
+      - run: make test ARGS="-m ci"
+      - run: make test-new-pythons
   other-systems:
     runs-on: ${{ matrix.system }}
     timeout-minutes: 20
@@ -47,5 +47,5 @@ jobs:
           python-version: "3.12"
       - run: python -m pip install --upgrade pip
       - run: python -m pip install --constraint constraints.txt --editable ".[arviz,bambi,numpyro,pymc,s3]" --group dev
-      - run: python -m pytest "@tests/portable.txt" tests/execution/on_ray/test_shared_pool.py
+      - run: python -m pytest "@tests/portable.txt"
       - run: python -m examples.demo

@@ -49,6 +49,7 @@ def objects(store):
     return {path: folder.read(path) for path in [*inner, *(name for name in top if "." in name)]}
 
 
+@pytest.mark.ci
 def test_a_study_runs_resumes_loads_and_saves_with_nothing_on_disk(store, scripts):
     first = run(generator, toys.exact, 5, store=store)
     results = run(generator, toys.exact, 9, store=store + "/")

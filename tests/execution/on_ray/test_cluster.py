@@ -101,6 +101,7 @@ SCENARIO = """
 """
 
 
+@pytest.mark.ci
 def test_a_cluster_with_no_shared_disk_loses_a_node_gains_one_and_changes_no_number(scripts):
     need(not ROOT.is_relative_to("/tmp"), "a checkout outside /tmp, which its nodes cannot see")
     files = {
