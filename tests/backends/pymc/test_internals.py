@@ -53,6 +53,8 @@ def test_smc_starts_as_its_public_route_does_but_links_nothing():
             np.testing.assert_array_equal(getattr(ours, name), value, err_msg=name)
 
 
+@pytest.mark.slow
+@pytest.mark.pymc6
 def test_nutpie_loads_arviz_only_when_it_first_converts_a_trace(scripts):
     output = scripts.run("""
         import sys
