@@ -47,7 +47,8 @@ def traced_statements(model: ModelFunction, program: Program, data: Values) -> d
     inputs = {name: data[name] for name in program.plan.inputs}
 
     def note_source(site: Site) -> None:
-        sources.setdefault(site.get("name", ""), source_among(traceback.extract_stack(), ""))
+        stack = traceback.extract_stack()
+        sources.setdefault(site.get("name", ""), Source(*source_among(stack, "")))
 
     def values_and_densities(**given: Any) -> Values:
         bound = with_data(model, data | {name: given[name] for name in inputs})

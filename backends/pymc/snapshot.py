@@ -96,7 +96,7 @@ class Snapshot:
 def _source(variable: Any) -> Source:
     """PyTensor notes the last few frames of the stack that made each variable."""
     stacks = getattr(variable.tag, "trace", None) or [[]]
-    return source_among(stacks[0], variable.name)
+    return Source(*source_among(stacks[0], variable.name))
 
 
 def _labels(model: Any, name: str) -> list[Any]:

@@ -1,7 +1,8 @@
 """The user's own code, as opposed to installed libraries.
 
 It is edited between runs, so fingerprints read it in full, and other nodes may lack it, so it
-travels to the workers by value.
+travels to the workers by value. A worker imports this module before it has limited its threads,
+so it must not load NumPy.
 """
 
 import importlib.util
@@ -16,7 +17,6 @@ from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
 
-from sbcray.model import Source
 from sbcray.usercode.bytecode import Import, reads
 
 _PACKAGE = Path(__file__).parents[1]
@@ -126,9 +126,9 @@ def imported_inside(function: FunctionType) -> Iterator[ModuleType]:
             name = name.rpartition(".")[0]
 
 
-def source_among(frames: Iterable[Any], otherwise: str) -> Source:
-    """The innermost of a stack's ``(file, line, ...)`` that is in the user's own code."""
+def source_among(frames: Iterable[Any], otherwise: str) -> tuple[str | None, int | None, str]:
+    """The file, line and code of a stack's innermost frame that is in the user's own code."""
     for file, line, *_ in reversed(list(frames)):
         if not (is_installed(os.path.dirname(file)) or file.startswith((*_OUR_FOLDERS, "<frozen"))):
-            return Source(file, line, linecache.getline(file, line).strip() or otherwise)
-    return Source(None, None, otherwise)
+            return file, line, linecache.getline(file, line).strip() or otherwise
+    return None, None, otherwise
