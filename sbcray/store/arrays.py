@@ -120,40 +120,33 @@ def digests_of(rows: pa.Table) -> list[str | None]:
     return rows["digest"].to_pylist() if "digest" in rows.column_names else [None] * len(rows)
 
 
-class Elements:
-    """The elements of each row of a table, from whichever column has them."""
+class ArrayFile:
+    """Reads arrays from the rows of a table."""
 
     def __init__(self, rows: pa.Table) -> None:
-        self._lists = []
+        # The `arrays` table has none of these, and only its elements are read.
+        described = {"role", "name", "dtype", "shape"}.intersection(rows.column_names)
+        self._columns = {column: rows[column].to_pylist() for column in described}
+        self._digests, self._lists = digests_of(rows), []
         for column in _COLUMNS.keys() & rows.column_names:
             lists = rows[column].chunk(0)  # a file is one record batch
             if len(lists.values):
                 values = lists.values.to_numpy(zero_copy_only=False)
                 self._lists.append((lists.offsets.to_numpy(), values))
 
-    def __getitem__(self, row: int) -> Array:
+    def elements(self, row: int) -> Array:
+        """From whichever column has them."""
         for offsets, values in self._lists:
             if offsets[row] < offsets[row + 1]:
-                elements: Array = values[offsets[row] : offsets[row + 1]]
-                return elements
+                return np.asarray(values[offsets[row] : offsets[row + 1]])
         return np.empty(0, np.int64)
-
-
-class ArrayFile:
-    """Reads named arrays from the rows of a table."""
-
-    def __init__(self, rows: pa.Table) -> None:
-        self._role, self._name, self._dtype, self._shape = (
-            rows[column].to_pylist() for column in ("role", "name", "dtype", "shape")
-        )
-        self._digest, self._elements = digests_of(rows), Elements(rows)
 
     def read(self, rows: range, shared: Callable[[str], Array] | None = None) -> Roles:
         """`shared` gives the elements that a digest stands for."""
         roles: Roles = defaultdict(dict)
         for row in rows:
-            digest = self._digest[row]
-            elements = shared(digest) if shared and digest else self._elements[row]
-            array = elements.astype(self._dtype[row]).reshape(self._shape[row])
-            roles[self._role[row]][self._name[row]] = plain(array)
+            digest, columns = self._digests[row], self._columns
+            elements = shared(digest) if shared and digest else self.elements(row)
+            array = elements.astype(columns["dtype"][row]).reshape(columns["shape"][row])
+            roles[columns["role"][row]][columns["name"][row]] = plain(array)
         return roles

@@ -46,15 +46,12 @@ class Bucket(Folder):
 
     def __init__(self, name: str, prefix: str) -> None:
         self._name, self._prefix = name, f"{prefix}/" if prefix else ""
+        self.location = f"s3://{name}/{prefix}".rstrip("/")
         self._clients: dict[int, Any] = {}
         self._mark = ""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Bucket, (self._name, self._prefix.rstrip("/"))  # and not the client's credentials
-
-    @property
-    def location(self) -> str:
-        return f"s3://{self._name}/{self._prefix}".rstrip("/")
 
     def sizes(self, subfolder: str = "") -> dict[str, int]:
         prefix = self._prefix + (f"{subfolder}/" if subfolder else "")

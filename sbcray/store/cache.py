@@ -29,7 +29,7 @@ class Cache:
             try:
                 rows = read_rows(self._folder, f"{_CACHE}/{name}", entry)
             except Damage as damage:
-                logger.warning("%s What it held is computed again.", damage.fault)
+                logger.warning("%s What it held is computed again.", *damage.args)
                 continue
             values = ArrayFile(rows).read(range(len(rows)))[_CACHE]
             if entry.checksum is None:  # of format 1, and to be saved with one

@@ -33,11 +33,7 @@ class Entry:
 
 
 class Damage(SBCError):
-    """A file is not as it was written. `fault` says which, and how."""
-
-    def __init__(self, fault: str) -> None:
-        super().__init__(fault)
-        self.fault = fault
+    """A file is not as it was written. Its one argument says which, and how."""
 
     def __str__(self) -> str:
         return f"{super().__str__()} Restore it, or run the study again to remake what it held."
@@ -69,10 +65,7 @@ def entry_of(table: str, rows: pa.Table, *parts: bytes) -> Entry:
 
 
 def read_rows(folder: Folder, path: str, entry: Entry) -> pa.Table:
-    return decoded(folder, path, entry, folder.read(path))
-
-
-def decoded(folder: Folder, path: str, entry: Entry, content: bytes | None) -> pa.Table:
+    content = folder.read(path)
     check_size(folder, path, entry, None if content is None else len(content))
     if content and entry.checksum and entry.checksum != checksum_of(content):
         raise _damage(folder, path, "is damaged: its checksum has changed")

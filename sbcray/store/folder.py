@@ -30,11 +30,8 @@ class Folder(ABC):
 
     commit_seconds: ClassVar[float]
     """How long a writer lets finished fits wait."""
-
-    @property
-    @abstractmethod
-    def location(self) -> Path | str:
-        """What a user would pass as `store`."""
+    location: Path | str
+    """What a user would pass as `store`."""
 
     @abstractmethod
     def sizes(self, subfolder: str = "") -> dict[str, int]:
@@ -84,18 +81,14 @@ class Disk(Folder):
     commit_seconds = 1
 
     def __init__(self, path: Path) -> None:
-        self.path = path
-
-    @property
-    def location(self) -> Path:
-        return self.path
+        self.location: Path = path
 
     def sizes(self, subfolder: str = "") -> dict[str, int]:
-        if self.path.is_file():
+        if self.location.is_file():
             raise SBCError(f"The store must be a folder, but {self} is a file.")
         sizes = {}
         with self._errors("read"), suppress(FileNotFoundError):
-            for path in (self.path / subfolder).iterdir():
+            for path in (self.location / subfolder).iterdir():
                 with suppress(FileNotFoundError):  # a writer has just removed it
                     sizes[path.name] = _in_turn(path.stat).st_size
         return sizes
@@ -104,12 +97,12 @@ class Disk(Folder):
         # Not mapped: a mapped file that is then cut kills the process, and Windows keeps it.
         with self._errors("read"):
             try:
-                return _in_turn((self.path / path).read_bytes)
+                return _in_turn((self.location / path).read_bytes)
             except FileNotFoundError:
                 return None
 
     def write(self, path: str, *parts: bytes) -> None:
-        final, unfinished = self.path / path, self.path / (path + UNFINISHED)
+        final, unfinished = self.location / path, self.location / (path + UNFINISHED)
         with self._errors("written"):
             final.parent.mkdir(exist_ok=True)
             try:
@@ -125,17 +118,17 @@ class Disk(Folder):
     def remove(self, path: str) -> None:
         # Windows keeps a file that a reader has open. The next run removes it.
         with self._errors("written"), suppress(PermissionError):
-            (self.path / path).unlink(missing_ok=True)
+            (self.location / path).unlink(missing_ok=True)
 
     def make(self, subfolder: str) -> None:
         with self._errors("written"):
-            (self.path / subfolder).mkdir(exist_ok=True)
+            (self.location / subfolder).mkdir(exist_ok=True)
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
-        lock = FileLock(self.path / LOCK, timeout=0)
+        lock = FileLock(self.location / LOCK, timeout=0)
         with self._errors("written"):
-            self.path.mkdir(parents=True, exist_ok=True)
+            self.location.mkdir(parents=True, exist_ok=True)
             try:
                 lock.acquire()
             except Timeout:
@@ -159,14 +152,14 @@ class Temporary(Disk):
 
     def __init__(self, files: dict[str, bytes] | None = None) -> None:
         super().__init__(Path(tempfile.mkdtemp(prefix="sbcray-store-")))
-        weakref.finalize(self, _remove_own, self.path, os.getpid())
+        weakref.finalize(self, _remove_own, self.location, os.getpid())
         for path, content in (files or {}).items():
             self.write(path, content)
 
     def files(self) -> dict[str, bytes]:
         """All that another `Temporary` needs to be a copy of this one."""
-        paths = [self.path / MANIFEST, *self.path.glob("*/*.arrow")]
-        return {path.relative_to(self.path).as_posix(): path.read_bytes() for path in paths}
+        paths = [self.location / MANIFEST, *self.location.glob("*/*.arrow")]
+        return {path.relative_to(self.location).as_posix(): path.read_bytes() for path in paths}
 
 
 def _remove_own(path: Path, owner: int) -> None:

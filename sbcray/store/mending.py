@@ -16,13 +16,11 @@ from sbcray.errors import SBCError, logger
 from sbcray.store.arrays import digests_of
 from sbcray.store.aside import Files, copy_aside, groups_aside, rows_aside, set_aside
 from sbcray.store.batch import Batch
-from sbcray.store.files import Damage, Entry, checksum_of, decoded, encoded, entry_of, read_rows
+from sbcray.store.files import Damage, Entry, checksum_of, encoded, entry_of, read_rows
 from sbcray.store.manifest import FILE_NAME, TABLES, notice_lost_manifest
 from sbcray.store.reader import joined
-from sbcray.store.writer import Writer
+from sbcray.store.writer import Key, Writer, keys_of
 
-Key = tuple[str, int]
-"""A fit's set and simulation."""
 Simulator = Callable[[Iterable[int]], Iterator[Batch]]
 """Draws the simulations that have these ids."""
 Tables = Callable[[str], Iterator[pa.Table]]
@@ -57,15 +55,14 @@ def _sound_files(writer: Writer, table: str) -> dict[str, Entry]:
 
     def checked(name: str) -> Entry | None:
         path, entry = f"{table}/{name}", files[name]
-        content = folder.read(path)
         try:
-            rows = decoded(folder, path, entry, content)
+            rows = read_rows(folder, path, entry)
         except Damage as damage:
-            logger.warning("%s What it held is made again as it is needed.", damage.fault)
+            logger.warning("%s What it held is made again as it is needed.", *damage.args)
             return None
         if table == "arrays":
             writer.digests.update(rows["digest"].to_pylist())
-        return entry_of(table, rows, content) if content and entry.checksum is None else entry
+        return entry if entry.checksum else entry_of(table, rows, folder.read(path) or b"")
 
     entries = zip(files, folder.each(checked, files), strict=True)
     return {name: entry for name, entry in entries if entry}
@@ -117,10 +114,7 @@ def _not_the_same(writer: Writer, what: str) -> SBCError:
 
 
 def _add_arrays(writer: Writer, rows: pa.Table) -> None:
-    new = [digest not in writer.digests for digest in digests_of(rows)]
-    if any(new):
-        writer.manifest.files["arrays"] |= writer.new_file("arrays", rows.filter(pa.array(new)))
-        writer.digests.update(rows["digest"].to_pylist())
+    writer.manifest.files["arrays"] |= writer.new_file("arrays", writer.new_arrays(rows))
 
 
 def _drop_broken_fits(writer: Writer) -> None:
@@ -138,7 +132,7 @@ def _take_back(writer: Writer, group: Files) -> None:
 
     for rows in read("arrays"):
         _add_arrays(writer, rows)
-    present = {key for rows in _listed(writer, "fits") for key in _keys(rows)}
+    present = {key for rows in _listed(writer, "fits") for key in keys_of(rows)}
     if back := _whole_fits(writer, read) - present:
         for table in _PARTS_OF_A_FIT:
             for rows in read(table):
@@ -149,7 +143,7 @@ def _whole_fits(writer: Writer, read: Tables) -> set[Key]:
     ranked, drawn = _whole(writer, read("stats")), _whole(writer, read("draws"))
     sets, sims, whole = writer.manifest.sets, _stored_sims(writer), set()
     for rows in read("fits"):
-        for key, status in zip(_keys(rows), rows["status"].to_pylist(), strict=True):
+        for key, status in zip(keys_of(rows), rows["status"].to_pylist(), strict=True):
             fit_set, sim = key
             if fit_set not in sets or sim not in sims:  # an older manifest was put back
                 continue
@@ -163,7 +157,7 @@ def _whole(writer: Writer, files: Iterable[pa.Table]) -> set[Key]:
     """The keys that have rows, but for those that refer to a lost array."""
     present, broken = set(), set()
     for rows in files:
-        for key, digest in zip(_keys(rows), digests_of(rows), strict=True):
+        for key, digest in zip(keys_of(rows), digests_of(rows), strict=True):
             present.add(key)
             if digest and digest not in writer.digests:
                 broken.add(key)
@@ -175,14 +169,13 @@ def _only(writer: Writer, table: str, keys: set[Key]) -> dict[str, Entry]:
     files: dict[str, Entry] = {}
     listed = writer.manifest.files[table].items()
     for (name, entry), rows in zip(listed, _listed(writer, table), strict=True):
-        is_whole = keys.issuperset(_keys(rows))
+        is_whole = keys.issuperset(keys_of(rows))
         files |= {name: entry} if is_whole else _file_of(writer, table, rows, keys)
     return files
 
 
 def _file_of(writer: Writer, table: str, rows: pa.Table, keys: set[Key]) -> dict[str, Entry]:
-    keep = [key in keys for key in _keys(rows)]
-    return writer.new_file(table, rows.filter(pa.array(keep))) if any(keep) else {}
+    return writer.new_file(table, rows.filter(pa.array([key in keys for key in keys_of(rows)])))
 
 
 def _stored_sims(writer: Writer) -> set[int]:
@@ -192,7 +185,3 @@ def _stored_sims(writer: Writer) -> set[int]:
 def _listed(writer: Writer, table: str) -> Iterator[pa.Table]:
     for name, entry in writer.manifest.files[table].items():
         yield read_rows(writer.folder, f"{table}/{name}", entry)
-
-
-def _keys(rows: pa.Table) -> Iterator[Key]:
-    return zip(rows["set"].to_pylist(), rows["sim"].to_pylist(), strict=True)

@@ -1,14 +1,14 @@
 """Reading a store, even while a run adds to it and merges its files."""
 
-from collections.abc import Callable, Hashable
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from sbcray.errors import SBCError
 from sbcray.interfaces import Simulation
-from sbcray.store.arrays import ArrayFile, Elements, Roles
+from sbcray.store.arrays import ArrayFile, Roles
 from sbcray.store.batch import COVARIATES, FITS, STATS, simulation_of
 from sbcray.store.files import Damage, check_size, read_rows
 from sbcray.store.folder import Folder, Temporary
@@ -18,6 +18,7 @@ from sbcray.values import Array
 
 T = TypeVar("T")
 
+_KEYS = {"arrays": ["digest"], "simulations": ["sim"], "draws": ["set", "sim"]}
 # For each table, the latest files stay in memory while they are within either limit.
 _KEPT_FILES, _KEPT_BYTES = 2, 64 * 2**20
 
@@ -34,9 +35,7 @@ class Reader:
 
     def _follow(self, manifest: Manifest) -> None:
         self.manifest = manifest
-        self._arrays = _Lookup(self.folder, manifest, "arrays", Elements, _digest_rows)
-        self._simulations = _Lookup(self.folder, manifest, "simulations", ArrayFile, _runs)
-        self._draws = _Lookup(self.folder, manifest, "draws", ArrayFile, _runs)
+        self._lookups = {table: _Lookup(self.folder, manifest, table) for table in _KEYS}
 
     def __getstate__(self) -> tuple[Folder | dict[str, bytes], Manifest]:
         # A temporary folder may be gone by the time that the copy is read, so its files go along.
@@ -54,12 +53,10 @@ class Reader:
         def read() -> tuple[pa.Table, pa.Table, pa.Table]:
             self._check_sizes("draws")  # so that a loss shows now, and not hours into an analysis
             self._check_sizes("arrays")
-            return self._table("fits", FITS), self._table("stats", STATS), self._covariates()
+            fits, stats = self._table("fits", FITS), self._table("stats", STATS)
+            return fits, stats, self._table("simulations", COVARIATES)
 
         return self._current(read)
-
-    def fits(self) -> pa.Table:
-        return self._current(lambda: self._table("fits", FITS))
 
     def sims(self) -> list[int]:
         """The ids of the simulations, in order, with those that a damaged file may have held."""
@@ -73,12 +70,11 @@ class Reader:
         return sorted(sims)
 
     def simulation(self, sim: int, attempts: int = 1) -> Simulation:
-        return simulation_of(
-            self._current(lambda: self._roles(self._simulations, "", sim)), attempts
-        )
+        roles = self._current(lambda: self._roles("simulations", (sim,), sim))
+        return simulation_of(roles, attempts)
 
     def draws(self, fit_set: str, sim: int) -> Roles:
-        return self._current(lambda: self._roles(self._draws, fit_set, sim))
+        return self._current(lambda: self._roles("draws", (fit_set, sim), sim))
 
     def _current(self, read: Callable[[], T]) -> T:
         """Read, and follow the manifest if a merge has removed a file meanwhile."""
@@ -100,52 +96,34 @@ class Reader:
         for name, entry in self.manifest.files[table].items():
             check_size(self.folder, f"{table}/{name}", entry, sizes.get(name))
 
-    def _table(
-        self,
-        table: str,
-        schema: pa.Schema,
-        kept: Callable[[pa.Table], pa.Table] = lambda rows: rows,
-    ) -> pa.Table:
+    def _table(self, table: str, schema: pa.Schema) -> pa.Table:
         files = self.manifest.files[table]
-        parts = self.folder.each(
-            lambda name: kept(read_rows(self.folder, f"{table}/{name}", files[name])), files
-        )
-        return joined([schema.empty_table(), *parts])
 
-    def _covariates(self) -> pa.Table:
-        def copied(rows: pa.Table) -> pa.Table:  # a view would hold on to the whole file
-            present = [name for name in COVARIATES.names if name in rows.column_names]
-            return rows.select(present).take(np.arange(len(rows)))
+        def read(name: str) -> pa.Table:
+            rows = read_rows(self.folder, f"{table}/{name}", files[name])
+            return _covariates(rows) if table == "simulations" else rows
 
-        return self._table("simulations", COVARIATES, copied)
+        return joined([schema.empty_table(), *self.folder.each(read, files)])
 
-    def _roles(self, lookup: "_Lookup[ArrayFile]", fit_set: str, sim: int) -> Roles:
+    def _roles(self, table: str, key: tuple[Any, ...], sim: int) -> Roles:
         def shared(digest: str) -> Array:
-            elements, rows = self._arrays.find(digest, sim)
-            return elements[rows.start]
+            file, rows = self._lookups["arrays"].find((digest,), sim)
+            return file.elements(rows.start)
 
-        file, rows = lookup.find((fit_set, sim), sim)
+        file, rows = self._lookups[table].find(key, sim)
         return file.read(rows, shared)
 
 
-class _Lookup(Generic[T]):
+class _Lookup:
     """Finds a key's rows in one table, reading as few of its files as it can."""
 
-    def __init__(
-        self,
-        folder: Folder,
-        manifest: Manifest,
-        table: str,
-        opened: Callable[[pa.Table], T],
-        keyed: Callable[[pa.Table], dict[Any, range]],
-    ) -> None:
+    def __init__(self, folder: Folder, manifest: Manifest, table: str) -> None:
         self._folder, self._table, self._files = folder, table, manifest.files[table]
-        self._opened, self._keyed = opened, keyed
         self._unseen = dict(self._files)
-        self._places: dict[Hashable, tuple[str, range]] = {}
-        self._kept: dict[str, T] = {}
+        self._places: dict[tuple[Any, ...], tuple[str, range]] = {}
+        self._kept: dict[str, ArrayFile] = {}
 
-    def find(self, key: Hashable, sim: int) -> tuple[T, range]:
+    def find(self, key: tuple[Any, ...], sim: int) -> tuple[ArrayFile, range]:
         while key not in self._places:
             if not self._unseen:
                 raise SBCError(
@@ -158,20 +136,20 @@ class _Lookup(Generic[T]):
         name, rows = self._places[key]
         return self._file(name), rows
 
-    def _file(self, name: str) -> T:
+    def _file(self, name: str) -> ArrayFile:
         file = self._kept.pop(name) if name in self._kept else self._read(name)
         self._kept[name] = file  # the most recently used comes last
         return file
 
-    def _read(self, name: str) -> T:
+    def _read(self, name: str) -> ArrayFile:
         sizes = [self._files[kept].size for kept in (*self._kept, name)]
         while len(sizes) > _KEPT_FILES and sum(sizes) > _KEPT_BYTES:
             del self._kept[next(iter(self._kept))], sizes[0]
         rows = read_rows(self._folder, f"{self._table}/{name}", self._files[name])
         if name in self._unseen:
-            self._places |= {key: (name, run) for key, run in self._keyed(rows).items()}
+            self._places |= {key: (name, run) for key, run in _runs(rows, self._table)}
             del self._unseen[name]
-        return self._opened(rows)
+        return ArrayFile(rows)
 
 
 def joined(tables: list[pa.Table]) -> pa.Table:
@@ -179,14 +157,16 @@ def joined(tables: list[pa.Table]) -> pa.Table:
     return pa.concat_tables(tables, promote_options="permissive")
 
 
-def _digest_rows(table: pa.Table) -> dict[str, range]:
-    return {digest: range(row, row + 1) for row, digest in enumerate(table["digest"].to_pylist())}
+def _covariates(simulations: pa.Table) -> pa.Table:
+    """A copy, since a view would hold on to the whole file."""
+    present = [name for name in COVARIATES.names if name in simulations.column_names]
+    return simulations.select(present).take(np.arange(len(simulations)))
 
 
-def _runs(table: pa.Table) -> dict[tuple[str, int], range]:
-    """Each simulation's or fit's rows, which are adjacent."""
-    sims = table["sim"].to_numpy()
-    sets = table["set"].to_numpy() if "set" in table.column_names else np.full(len(sims), "")
-    starts = np.flatnonzero(np.r_[True, (sims[1:] != sims[:-1]) | (sets[1:] != sets[:-1])])
-    keys = zip(sets[starts].tolist(), sims[starts].tolist(), strict=True)
-    return dict(zip(keys, map(range, starts, [*starts[1:], len(sims)]), strict=True))
+def _runs(rows: pa.Table, table: str) -> Iterator[tuple[tuple[Any, ...], range]]:
+    """Each key with its rows, which are adjacent."""
+    columns = [rows[name].to_numpy() for name in _KEYS[table]]
+    changes = np.any([column[1:] != column[:-1] for column in columns], axis=0)
+    starts = np.flatnonzero(np.r_[True, changes])
+    keys = zip(*(column[starts].tolist() for column in columns), strict=True)
+    return zip(keys, map(range, starts, [*starts[1:], len(rows)]), strict=True)

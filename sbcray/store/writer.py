@@ -15,6 +15,9 @@ from sbcray.store.location import Location, folder_at
 from sbcray.store.manifest import FILE_NAME, TABLES, Manifest, find_manifest, write_manifest
 from sbcray.store.reader import joined
 
+Key = tuple[str, int]
+"""A fit's set and simulation."""
+
 SMALL_BYTES = 16 * 2**20
 MOST_SMALL_FILES = 16
 
@@ -46,16 +49,19 @@ class Writer:
     def add(self, batch: Batch | None) -> None:
         """Take a batch, or with None only check whether a commit is due."""
         if batch is not None:
-            digests = batch.arrays["digest"].to_pylist()
-            new = [row for row, digest in enumerate(digests) if digest not in self.digests]
-            if len(new) < len(digests):
-                batch = replace(batch, arrays=batch.arrays.take(pa.array(new, pa.int64())))
+            batch = replace(batch, arrays=self.new_arrays(batch.arrays))
             self._pending.append(batch)
-            self.digests.update(digests)
             self._bytes += sum(getattr(batch, table).get_total_buffer_size() for table in TABLES)
         waited = time.monotonic() - self._flushed
         if self._bytes > SMALL_BYTES or waited > self.folder.commit_seconds:
             self.flush()
+
+    def new_arrays(self, rows: pa.Table) -> pa.Table:
+        """The rows of `arrays` that the store lacks. From now on they count as stored."""
+        digests = rows["digest"].to_pylist()
+        new = [digest not in self.digests for digest in digests]
+        self.digests.update(digests)
+        return rows if all(new) else rows.filter(pa.array(new))
 
     def flush(self) -> None:
         if self._pending:
@@ -73,7 +79,9 @@ class Writer:
         self.present, self._flushed = listed, time.monotonic()
 
     def new_file(self, table: str, rows: pa.Table) -> dict[str, Entry]:
-        """Write a file, which counts once the manifest lists it."""
+        """Write a file if there are any rows. It counts once the manifest lists it."""
+        if not len(rows):
+            return {}
         name, parts = f"{secrets.token_hex(8)}.arrow", encoded(rows)
         self.present.add(f"{table}/{name}")
         self.folder.write(f"{table}/{name}", *parts)
@@ -100,9 +108,12 @@ def _due_for_merging(files: dict[str, Entry]) -> list[str]:
     return list(small) if is_due else []
 
 
+def keys_of(rows: pa.Table) -> Iterator[Key]:
+    return zip(rows["set"].to_pylist(), rows["sim"].to_pylist(), strict=True)
+
+
 def _latest(fits: pa.Table) -> pa.Table:
-    keys = zip(fits["set"].to_pylist(), fits["sim"].to_pylist(), strict=True)
-    return fits.take(sorted({key: row for row, key in enumerate(keys)}.values()))
+    return fits.take(sorted({key: row for row, key in enumerate(keys_of(fits))}.values()))
 
 
 @contextmanager
