@@ -17,9 +17,7 @@ class SBCError(ValueError):
 
 def quoted(names: Iterable[object], most: int = 20) -> str:
     """Names as a message lists them: ``"a", "b" and 3 more``."""
-    every = [f'"{name}"' for name in names]
-    rest = f" and {len(every) - most} more" if len(every) > most else ""
-    return (", ".join(every[:most]) or "nothing") + rest
+    return listed([f'"{name}"' for name in names], most) or "nothing"
 
 
 def listed(names: Sequence[str], most: int = 5) -> str:

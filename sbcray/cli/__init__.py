@@ -188,7 +188,7 @@ def _carry_out(
     if report and not report.parent.is_dir():  # found now, and not after the run
         raise SBCError(f"There is no folder {report.parent} for the report.")
     is_stan = source.lower().endswith(".stan")
-    with _prints_to_stderr(), _naming_options(_OPTIONS | (_STAN_OPTIONS if is_stan else {})):
+    with _at_the_command_line(_OPTIONS | (_STAN_OPTIONS if is_stan else {})):
         study = stan_study(Path(source), **for_stan) if is_stan else python_study(source, for_stan)
         results = method(study.stored_in(store) if store else study, **running)
     if report:
@@ -204,7 +204,7 @@ def simulator(model: Path, data: Path | None, observed: tuple[str, ...]) -> None
     """Print the simulator that is derived from a Stan program, to read, edit and keep."""
     from sbcray.cli.studies import derived_simulator
 
-    with _prints_to_stderr(), _naming_options(_STAN_OPTIONS):
+    with _at_the_command_line(_STAN_OPTIONS):
         text = derived_simulator(model, data, observed)
     click.echo(text, nl=False)
 
@@ -326,22 +326,16 @@ def _respelled(text: str, options: dict[str, str]) -> str:
 
 
 @contextmanager
-def _naming_options(options: dict[str, str]) -> Iterator[None]:
-    try:
-        yield
-    except SBCError as error:
-        error.args = (_respelled(str(error), options),)
-        raise
-
-
-@contextmanager
-def _prints_to_stderr() -> Iterator[None]:
-    """Standard output is for the verdict alone, whatever the user's code or a sampler prints."""
+def _at_the_command_line(options: dict[str, str]) -> Iterator[None]:
+    """Keep standard output for the verdict alone, and have errors name these options."""
     saved = os.dup(1)
     os.dup2(2, 1)
     try:
         with redirect_stdout(sys.stderr):
             yield
+    except SBCError as error:
+        error.args = (_respelled(str(error), options),)
+        raise
     finally:
         os.dup2(saved, 1)
         os.close(saved)

@@ -1,7 +1,5 @@
 """A sparse regression of many targets on many features, with few examples and heavy tails."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from sbcray.values import Array
@@ -11,37 +9,30 @@ _RIDGE = 1e-6
 _LINEAR_WITHIN = 2  # in the examples' spread; beyond it, values count by their logarithm
 
 
-@dataclass(frozen=True, eq=False)
 class _Scale:
     """Takes each column to about a standard normal, smoothly, so that it can be undone."""
 
-    positive: Array
-    median: Array
-    spread: Array
-
-    @classmethod
-    def of(cls, values: Array) -> "_Scale":
-        positive = np.asarray(~(values <= 0).any(axis=0))
-        ordered = np.sort(_logged(values, positive), axis=0)  # NaN comes last
+    def __init__(self, values: Array) -> None:
+        self.positive = np.asarray(~(values <= 0).any(axis=0))
+        ordered = np.sort(self._logged(values), axis=0)  # NaN comes last
         last = np.maximum(np.isfinite(ordered).sum(axis=0) - 1, 0)
         places = (np.c_[[0, 0.16, 0.5, 0.84, 1]] * last).round().astype(int)
-        least, low, median, high, most = np.take_along_axis(ordered, places, axis=0)
+        least, low, self.median, high, most = np.take_along_axis(ordered, places, axis=0)
         spread = np.where(high > low, high - low, most - least) / 2
-        return cls(positive, median, _LINEAR_WITHIN * spread)
+        self.spread = _LINEAR_WITHIN * spread
 
     def applied(self, values: Array) -> Array:
         """A gap becomes the median."""
-        scaled = np.arcsinh((_logged(values, self.positive) - self.median) / self.spread)
+        scaled = np.arcsinh((self._logged(values) - self.median) / self.spread)
         return np.where(np.isfinite(scaled), scaled, 0)
 
     def undone(self, scaled: Array) -> Array:
         values = self.median + self.spread * np.sinh(scaled)
         return np.asarray(np.where(self.positive, np.exp(values), values))
 
-
-def _logged(values: Array, positive: Array) -> Array:
-    logged = np.where(positive, np.log(values), values)
-    return np.where(np.isfinite(logged), logged, np.nan)
+    def _logged(self, values: Array) -> Array:
+        logged = np.where(self.positive, np.log(values), values)
+        return np.where(np.isfinite(logged), logged, np.nan)
 
 
 class Regression:
@@ -54,7 +45,7 @@ class Regression:
 
     def __init__(self, features: Array, targets: Array) -> None:
         with np.errstate(all="ignore"):
-            self._features, self._targets = _Scale.of(features), _Scale.of(targets)
+            self._features, self._targets = _Scale(features), _Scale(targets)
             x, y = self._features.applied(features), self._targets.applied(targets)
         self._x_means, self._y_means = x.mean(axis=0), y.mean(axis=0)
         self.terms = np.zeros((y.shape[1], _MOST_TERMS), dtype=int)

@@ -16,7 +16,7 @@ from sbcray.jobs.job import set_up, simulate
 from sbcray.usercode.shipping import pack, unpack
 
 _HASH_SEEDS = "1", "2", "3", "4"
-_PROGRAM = f"import sys, {__name__} as here; here._draw(*sys.argv[1:])"
+_PROGRAM = f"import sys, {__name__} as here; here._draw(sys.argv[1])"
 
 
 def under_other_hash_seeds(generator: Generator, seed: int) -> list[Simulation]:
@@ -27,20 +27,18 @@ def under_other_hash_seeds(generator: Generator, seed: int) -> list[Simulation]:
         return []
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     with tempfile.TemporaryDirectory(prefix="sbcray-") as folder:
-        source = Path(folder, "generator")
-        source.write_bytes(payload)
         targets = [Path(folder, hash_seed) for hash_seed in _HASH_SEEDS]
         for target in targets:
             subprocess.run(
-                [sys.executable, "-c", _PROGRAM, source, target],
+                [sys.executable, "-c", _PROGRAM, target],
                 env=environment | {"PYTHONHASHSEED": target.name},
-                stdin=subprocess.DEVNULL,
+                input=payload,
                 capture_output=True,
             )
         return [pickle.loads(target.read_bytes()) for target in targets if target.exists()]
 
 
-def _draw(source: str, target: str) -> None:
-    generator, seed = unpack(Path(source).read_bytes())
+def _draw(target: str) -> None:
+    generator, seed = unpack(sys.stdin.buffer.read())
     set_up(generator.setup, "the generator")
     Path(target).write_bytes(pickle.dumps(simulate(generator, seed, 0)))

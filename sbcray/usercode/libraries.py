@@ -39,7 +39,7 @@ def release(module: str) -> str:
         return ""
     installed = versions(distributions_of(top))
     # They differ if it was upgraded between its import and the first look at its metadata.
-    running = _attributes(top).get("__version__")
+    running = getattr(sys.modules.get(top), "__dict__", {}).get("__version__")
     is_other = installed and isinstance(running, str) and running not in installed.values()
     return repr((top, installed, running if is_other else None, _own_build(module)))
 
@@ -50,10 +50,6 @@ def _own_build(module: str) -> str | None:
         if place.endswith(tuple(EXTENSION_SUFFIXES)) and not is_installed(os.path.dirname(place)):
             return hashlib.sha256(Path(place).read_bytes()).hexdigest()
     return None
-
-
-def _attributes(module: str) -> Mapping[str, object]:
-    return getattr(sys.modules.get(module), "__dict__", {})
 
 
 def distributions_of(module: str) -> list[str]:
