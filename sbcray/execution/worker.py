@@ -33,8 +33,9 @@ class Surroundings:
 
     @classmethod
     def here(cls) -> "Surroundings":
-        rays_own = "RAY_", *GPU_VARIABLES
-        environment = {k: v for k, v in os.environ.items() if not k.startswith(rays_own)}
+        # pytest's variable changes with each test, which would then wait for new workers.
+        left_out = "RAY_", *GPU_VARIABLES, "PYTEST_CURRENT_TEST"
+        environment = {k: v for k, v in os.environ.items() if not k.startswith(left_out)}
         return cls(os.getcwd(), list(sys.path), environment)
 
     def adopt(self, scratch: str) -> None:

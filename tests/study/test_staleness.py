@@ -288,14 +288,14 @@ def test_an_upgrade_refits_and_no_library_is_imported_to_learn_its_version(scrip
             from sampler import VALUE
             return {"mu": [VALUE]}
 
-        results = sbcray.Study(normal, fit, store="store").run(1, workers=0)
+        results = sbcray.Study(normal, fit, store="store").run(1, workers=1)
         print(*results.stats["mean"], "sampler" in sys.modules)
     """
     outputs = []
     for version in (1, 1, 2):
         install(scripts, "py_sampler", "sampler", version, f"VALUE = {version}")
         outputs += scripts.run(program).split()
-    assert outputs == ["1.0", "True", "1.0", "False", "2.0", "True"]
+    assert outputs == ["1.0", "False", "1.0", "False", "2.0", "False"]
     sets = read_manifest(Disk(scripts.folder / "store")).sets.values()
     assert [made.versions["py_sampler"] for made in sets] == ["1", "2"]
 
