@@ -10,6 +10,7 @@ from sbcray.backends.budgets import Budget
 from sbcray.backends.fits import nuts_fit
 from sbcray.backends.mcmc import MCMC, without_none
 from sbcray.backends.numpyro.faults import fault_in
+from sbcray.backends.numpyro.library import infer, jax
 from sbcray.backends.numpyro.model import NumPyroModel
 from sbcray.backends.numpyro.sites import ModelFunction, in_double_precision
 from sbcray.errors import SBCError
@@ -57,8 +58,6 @@ class NumPyro(MCMC):
         return self._latent
 
     def sample(self, data: Values, budget: Budget, seed: int) -> Fit:
-        import jax
-
         program, inits = self._model.programs.for_data(data), self.initial_values(data) or {}
         self._latent = program.parameters
         with in_double_precision():
@@ -77,8 +76,6 @@ class NumPyro(MCMC):
         return nuts_fit(ordered, stats, self.max_treedepth or 10, summed_out=program.summed_out)
 
     def _chain(self, warmup: int, draws: int, model: ModelFunction, key: Any, inits: Values) -> Any:
-        from numpyro import infer
-
         common = {"target_accept_prob": self.target_accept, "max_tree_depth": self.max_treedepth}
         start = {"init_strategy": infer.init_to_value(values=inits)} if inits else {}
         kernel = infer.NUTS(model, **without_none(common) | start | self.options)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from sbcray.backends.numpyro.library import dist, handlers, infer, jax, jnp
 from sbcray.backends.numpyro.programs import Program
 from sbcray.backends.numpyro.sites import ModelFunction, feasible_trace, sites_of, trace_of
 from sbcray.model import Density, Layout
@@ -61,35 +62,25 @@ class NumPyroDensity(Density):
 
 def _unconstrained(model: ModelFunction, point: Values) -> tuple[Values, Values]:
     """With which are in their support: unconstraining makes a simplex of any weights."""
-    import jax.numpy as jnp
-    from numpyro import handlers
-    from numpyro.infer import util
-
     sites = trace_of(model, data=point)
     inside = {name: jnp.all(sites[name]["fn"].support(value)) for name, value in point.items()}
-    return util.unconstrain_fn(handlers.seed(model, 0), (), {}, point), inside
+    return infer.util.unconstrain_fn(handlers.seed(model, 0), (), {}, point), inside
 
 
 def _terms(sums_out: bool, model: ModelFunction, free: Values) -> Any:
     """Each site's log density and then the Jacobian; or, with sites summed out, only their sum."""
-    import jax
-    from numpyro.distributions import biject_to
-    from numpyro.infer import util
-
     if sums_out:
-        return -util.initialize_model(jax.random.key(0), model).potential_fn(free)[None]
-    point = util.constrain_fn(model, (), {}, free)
-    terms, trace = util.compute_log_probs(model, (), {}, point)
+        return -infer.util.initialize_model(jax.random.key(0), model).potential_fn(free)[None]
+    point = infer.util.constrain_fn(model, (), {}, free)
+    terms, trace = infer.util.compute_log_probs(model, (), {}, point)
     jacobian = 0.0
     for name, value in free.items():
-        transform = biject_to(trace[name]["fn"].support)
+        transform = dist.biject_to(trace[name]["fn"].support)
         jacobian += transform.log_abs_det_jacobian(value, point[name]).sum()
-    return jax.numpy.array([*(terms[name] for name in sites_of(trace)), jacobian])
+    return jnp.array([*(terms[name] for name in sites_of(trace)), jacobian])
 
 
 def _terms_of_each(sums_out: bool, model: ModelFunction, free: Values) -> Any:
-    import jax
-
     return jax.vmap(partial(_terms, sums_out, model), axis_size=_BLOCK)(free)
 
 

@@ -1,22 +1,20 @@
 """Finding the site behind a failed NumPyro fit, which compiled code cannot name."""
 
-import inspect
 import traceback
 from collections.abc import Collection
 
 import numpy as np
 
+from sbcray.backends.numpyro.library import handlers, infer
 from sbcray.backends.numpyro.sites import ModelFunction, Site, as_jax, sites_of, tracing, with_data
 from sbcray.errors import headline, quoted
+from sbcray.usercode.local_code import source_among
 from sbcray.values import Values
 
 
 def fault_in(model: ModelFunction, data: Values, inputs: Collection[str], inits: Values) -> str:
     """What goes wrong in one uncompiled run from a starting point; empty if nothing does."""
-    import numpyro
-    from numpyro import handlers
-
-    start = numpyro.infer.init_to_value(values=inits)
+    start = infer.init_to_value(values=inits)
     with tracing():
         seeded = handlers.seed(with_data(model, as_jax(data, inputs)), 0)
         with handlers.trace() as trace:
@@ -24,16 +22,10 @@ def fault_in(model: ModelFunction, data: Values, inputs: Collection[str], inits:
                 handlers.substitute(seeded, substitute_fn=start)()
             except Exception as error:
                 where = f"after the site {quoted(list(trace)[-1:])}" if trace else "before any site"
-                return f"The model raised {where}{_statement(error, model)}: {headline(error)}"
+                *_, code = source_among(traceback.extract_tb(error.__traceback__), "")
+                statement = f", in `{code}`" if code else ""
+                return f"The model raised {where}{statement}: {headline(error)}"
         return " ".join(filter(None, map(_density_fault, sites_of(trace).values())))
-
-
-def _statement(error: Exception, model: ModelFunction) -> str:
-    """The innermost line of the model's own file that led to the error."""
-    code = getattr(inspect.unwrap(model), "__code__", None)
-    frames = traceback.extract_tb(error.__traceback__)
-    lines = [frame.line for frame in frames if code and frame.filename == code.co_filename]
-    return f", in `{lines[-1]}`" if lines and lines[-1] else ""
 
 
 def _density_fault(site: Site) -> str:

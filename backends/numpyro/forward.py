@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from sbcray.backends.mcmc import library_seed
+from sbcray.backends.numpyro.library import dist, jax, jnp, numpyro
 from sbcray.backends.numpyro.observed import Source, sources_of
 from sbcray.backends.numpyro.programs import plan_for
 from sbcray.backends.numpyro.sites import (
@@ -51,8 +52,6 @@ class NumPyroForward(Forward):
     """
 
     def __init__(self, model: ModelFunction, data: Values) -> None:
-        import jax
-
         self._model, self._placeholders = model, data
         inputs, holds_arrays = plan_for(model, data)
         with tracing(holds_arrays):
@@ -76,8 +75,6 @@ class NumPyroForward(Forward):
     def draw(
         self, rng: np.random.Generator, parameters: Values | None = None
     ) -> tuple[Values, Values]:
-        import jax
-
         with in_double_precision():
             key = np.array([0, library_seed(rng)], dtype=np.uint32)
             truth, observed, faults = jax.device_get(self._draw(key))
@@ -110,8 +107,6 @@ class NumPyroForward(Forward):
         return sources
 
     def _checked_draw(self, key: Any) -> tuple[Values, Values, dict[str, Values]]:
-        import jax.numpy as jnp
-
         model = functools.partial(self._model, **self._data)
         drawn = sites_of(trace_of(model, key, substitute_fn=_redraw))
         latent = {name: site for name, site in drawn.items() if name not in self._sources}
@@ -141,9 +136,6 @@ def _redraw(site: Site) -> Any:
 
     A masked observation keeps its placeholder, since the model gives it no distribution.
     """
-    import jax.numpy as jnp
-    import numpyro
-
     if site["type"] != "sample" or site["value"] is None:
         return None
     distribution, shape = site["fn"], np.shape(site["value"])
@@ -156,13 +148,10 @@ def _redraw(site: Site) -> Any:
 
 def _unmasked(distribution: Any, value: Any) -> Any:
     """Which elements of the value count toward the density."""
-    from numpyro import validation_enabled
-    from numpyro.distributions import MaskedDistribution
-
     unmasked = True
     for layer in layers(distribution):
-        if isinstance(layer, MaskedDistribution):
-            with validation_enabled(False):  # a masked placeholder may be NaN
+        if isinstance(layer, dist.MaskedDistribution):
+            with numpyro.validation_enabled(False):  # a masked placeholder may be NaN
                 counts = (layer.log_prob(value) != 0) | (layer.base_dist.log_prob(value) == 0)
             unmasked &= counts.reshape(counts.shape + (1,) * layer.event_dim)
     return unmasked
@@ -170,8 +159,6 @@ def _unmasked(distribution: Any, value: Any) -> Any:
 
 def _outside_support(site: Site) -> Any:
     """A draw that only rounded onto a bound is inside after a small step toward the middle."""
-    import jax.numpy as jnp
-
     support, value = site["fn"].support, site["value"]
     inside = support(value)
     with suppress(NotImplementedError):
@@ -183,8 +170,6 @@ def _outside_support(site: Site) -> Any:
 
 def _differ(first: Site | None, second: Site | None) -> Any:
     """Whether two runs disagree on a site's value or density."""
-    import jax.numpy as jnp
-
     if first is None or second is None or np.shape(first["value"]) != np.shape(second["value"]):
         return True
     densities = [site["fn"].log_prob(first["value"]) for site in (first, second)]
@@ -195,9 +180,7 @@ def _differ(first: Site | None, second: Site | None) -> Any:
 
 
 def _refuse_improper(site: Site) -> None:
-    from numpyro.distributions import ImproperUniform
-
-    if any(isinstance(layer, ImproperUniform) for layer in layers(site.get("fn"))):
+    if any(isinstance(layer, dist.ImproperUniform) for layer in layers(site.get("fn"))):
         raise improper_prior([site["name"]])
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from sbcray.backends.evidence.priors import Prior, function_of, improper
+from sbcray.backends.numpyro.library import dist, handlers, infer
 from sbcray.backends.numpyro.programs import Program
 from sbcray.backends.numpyro.sites import (
     ModelFunction,
@@ -66,11 +67,8 @@ class Normaliser:
 
     def _sites(self, data: Values) -> Trace:
         """At one point of no special kind, as far as the model gets with these data."""
-        from numpyro import handlers
-        from numpyro.infer import init_to_uniform
-
         model = handlers.seed(with_data(self._model, as_jax(data, self._inputs)), 0)
-        traced = handlers.trace(handlers.substitute(model, substitute_fn=init_to_uniform))
+        traced = handlers.trace(handlers.substitute(model, substitute_fn=infer.init_to_uniform))
         with suppress(Exception):
             traced()
         return sites_of(traced.trace)
@@ -106,30 +104,24 @@ def _responses(prior: Prior, observed: Trace, data: Values) -> frozenset[str]:
 
 def _is_normalised(site: Site) -> bool:
     """A distribution of the user's own, or one whose support was narrowed, may not be."""
-    from numpyro.distributions import ImproperUniform, MaskedDistribution
-
     for layer in layers(site["fn"]):
         is_stock = type(layer).__module__.startswith("numpyro.") and "support" not in vars(layer)
-        if not is_stock or isinstance(layer, ImproperUniform | MaskedDistribution):
+        if not is_stock or isinstance(layer, dist.ImproperUniform | dist.MaskedDistribution):
             return False
     return site["scale"] is None
 
 
 def _is_endless(site: Site) -> bool:
     """Whether it is flat, on a support that has no two ends."""
-    from numpyro.distributions import ImproperUniform, biject_to
-
-    if not any(isinstance(layer, ImproperUniform) for layer in layers(site["fn"])):
+    if not any(isinstance(layer, dist.ImproperUniform) for layer in layers(site["fn"])):
         return False
-    transform = biject_to(site["fn"].support)
+    transform = dist.biject_to(site["fn"].support)
     far = np.full(transform.inverse_shape(np.shape(site["value"])), 30.0)
     return bool(np.sum(transform.log_abs_det_jacobian(far, transform(far))) >= 0)
 
 
 def _without(names: set[str], model: ModelFunction, inputs: list[str], data: Values) -> None:
     """The model without these sites. No other reads them, so any value does for them."""
-    from numpyro import handlers
-    from numpyro.infer import init_to_feasible
 
     def is_hidden(site: Site) -> bool:
         return site["type"] == "deterministic" or (
@@ -137,7 +129,7 @@ def _without(names: set[str], model: ModelFunction, inputs: list[str], data: Val
         )
 
     def fixed(site: Site) -> Any:
-        return init_to_feasible(site) if is_hidden(site) else None
+        return infer.init_to_feasible(site) if is_hidden(site) else None
 
     seeded = handlers.seed(with_data(model, as_jax(data, inputs)), 0)
     handlers.block(handlers.substitute(seeded, substitute_fn=fixed), is_hidden)()

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from sbcray.backends.numpyro.library import jax, jnp, numpyro
 from sbcray.backends.numpyro.sites import (
     ModelFunction,
     is_numeric,
@@ -26,8 +27,6 @@ class Source:
 
     def write(self, value: Any, data: Values) -> Any:
         """The item with a site's new value in its place."""
-        import jax.numpy as jnp
-
         if self.positions is None:
             return value
         whole = jnp.asarray(data[self.item], jnp.result_type(data[self.item], value))
@@ -82,20 +81,16 @@ def _computed(site: str, origin: str) -> SBCError:
 
 def _labels(placeholder: Any) -> Any:
     """A stand-in whose elements differ from each other and from all of the placeholder's."""
-    import jax
-
     array = np.asarray(placeholder)
     first = int(array[np.isfinite(array)].max(initial=0)) + 2
     labels = first + np.arange(array.size, dtype=float if array.dtype.kind == "f" else int)
     if isinstance(placeholder, jax.Array):
-        return jax.numpy.asarray(labels.reshape(array.shape))
+        return jnp.asarray(labels.reshape(array.shape))
     return plain(labels.reshape(array.shape))
 
 
 def _observed_values(model: ModelFunction, arguments: Values, seed: int = 0) -> Values:
     """Empty if the model cannot run on these arguments, which then count as read by every site."""
-    import numpyro
-
     try:
         with numpyro.validation_enabled(False):
             trace = trace_of(functools.partial(model, **arguments), seed)

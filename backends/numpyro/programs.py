@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sbcray.backends.numpyro.faults import fault_in
+from sbcray.backends.numpyro.library import dist, handlers, jax, provenance
 from sbcray.backends.numpyro.sites import (
     ModelFunction,
     Site,
@@ -50,8 +51,6 @@ class Program:
     """
 
     def __init__(self, model: ModelFunction, plan: Plan, constants: Values, inputs: Values) -> None:
-        import jax
-
         self._model, self.plan, self._constants = model, plan, constants
         self._compiled: dict[Hashable, Any] = {}
         with tracing(plan.holds_arrays):
@@ -61,7 +60,6 @@ class Program:
         self, function: Callable[..., Any], settings: tuple[Any, ...], data: Values, *values: Any
     ) -> Any:
         """``function(*settings, model, *values)``, compiled the first time for those settings."""
-        import jax
 
         def traced(inputs: Values, *values: Any) -> Any:
             return function(*settings, self._given(inputs), *values)
@@ -91,8 +89,6 @@ class Program:
         self._refuse_own_values(trace, inputs)
 
     def _refuse_own_values(self, trace: Trace, inputs: Values) -> None:
-        import jax
-
         constants = list(self._constants.values())
         arrays = [constant for constant in constants if np.ndim(constant)]
         own = [
@@ -134,8 +130,6 @@ class Programs:
 
 
 def plan_for(model: ModelFunction, data: Values) -> Plan:
-    import jax
-
     def densities(inputs: Values) -> Any:
         sites = sites_of(feasible_trace(with_data(model, data | inputs)))
         return [site["fn"].log_prob(site["value"]) for site in sites.values()]
@@ -167,9 +161,7 @@ def plan_for(model: ModelFunction, data: Values) -> Plan:
 
 
 def _free_shape(site: Site) -> tuple[int, ...]:
-    from numpyro.distributions import biject_to
-
-    return tuple(biject_to(site["fn"].support).inverse_shape(np.shape(site["value"])))
+    return tuple(dist.biject_to(site["fn"].support).inverse_shape(np.shape(site["value"])))
 
 
 def _has_constants(jaxpr: Any) -> bool:
@@ -184,9 +176,6 @@ def _sizes(arguments: Values) -> Values:
 
 
 def _summed_out(model: ModelFunction, discrete: Trace) -> frozenset[str]:
-    from numpyro import handlers
-    from numpyro.ops.provenance import eval_provenance
-
     if endless := [name for name, site in discrete.items() if not site["fn"].has_enumerate_support]:
         raise SBCError(
             f"The discrete site {quoted(endless)} is not observed, and has too many values for "
@@ -197,7 +186,7 @@ def _summed_out(model: ModelFunction, discrete: Trace) -> frozenset[str]:
         trace = feasible_trace(handlers.substitute(model, data=values))
         return values_of(sites_of(trace, "deterministic"))
 
-    read = eval_provenance(deterministics, **values_of(discrete))
+    read = provenance.eval_provenance(deterministics, **values_of(discrete))
     return frozenset([*discrete, *(name for name in read if read[name])])
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from sbcray.backends.numpyro.library import dist, handlers, infer, jax, jnp
 from sbcray.values import NUMBERS, Values
 
 ModelFunction = Callable[..., Any]
@@ -28,15 +29,11 @@ def is_numeric(value: Any) -> bool:
 
 def as_jax(data: Values, names: Collection[str]) -> Values:
     """The data with these items as JAX's arrays, as a compiled fit has them."""
-    import jax.numpy as jnp
-
     return data | {name: jnp.asarray(data[name]) for name in names if name in data}
 
 
 def with_data(model: ModelFunction, data: Values) -> ModelFunction:
     """The model that is fitted: each item is an argument, or else the value of a site."""
-    from numpyro import handlers
-
     arguments = arguments_of(model, data)
     observed = {name: value for name, value in data.items() if name not in arguments}
     conditioned: ModelFunction = handlers.condition(
@@ -47,8 +44,6 @@ def with_data(model: ModelFunction, data: Values) -> ModelFunction:
 
 def trace_of(model: ModelFunction, key: Any = 0, **substitution: Any) -> Trace:
     """The sites of one run, with any values that NumPyro's ``substitute`` is told to put in."""
-    from numpyro import handlers
-
     model = handlers.seed(model, key)
     if substitution:
         model = handlers.substitute(model, **substitution)
@@ -57,9 +52,7 @@ def trace_of(model: ModelFunction, key: Any = 0, **substitution: Any) -> Trace:
 
 def feasible_trace(model: ModelFunction) -> Trace:
     """A run that needs no draws from a continuous prior, which may be improper."""
-    from numpyro.infer import init_to_feasible
-
-    return trace_of(model, substitute_fn=init_to_feasible)
+    return trace_of(model, substitute_fn=infer.init_to_feasible)
 
 
 def sites_of(trace: Trace, kind: str = "sample") -> Trace:
@@ -80,9 +73,7 @@ def values_of(sites: Trace) -> Values:
 
 
 def is_factor(site: Site) -> bool:
-    from numpyro.distributions import Unit
-
-    return isinstance(site["fn"], Unit)
+    return isinstance(site["fn"], dist.Unit)
 
 
 def layers(distribution: Any) -> Iterator[Any]:
@@ -94,8 +85,6 @@ def layers(distribution: Any) -> Iterator[Any]:
 
 def in_double_precision() -> Any:
     """Single precision makes false ties. JAX's global setting is left as the user has it."""
-    import jax
-
     return jax.enable_x64(True)
 
 
@@ -106,8 +95,6 @@ def tracing(holds_arrays: bool = True) -> Iterator[None]:
     JAX remembers each NumPy array at the precision of its first use, and then fails in the other.
     So its caches are emptied before and after; only what was compiled ahead of time outlasts that.
     """
-    import jax
-
     isolated = holds_arrays and not jax.config.jax_enable_x64
     if isolated:
         jax.clear_caches()

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from sbcray.backends.numpyro.library import handlers, provenance
 from sbcray.backends.numpyro.programs import Program
 from sbcray.backends.numpyro.sites import (
     ModelFunction,
@@ -40,15 +41,12 @@ def statements_of(model: ModelFunction, program: Program, data: Values) -> list[
 
 def traced_statements(model: ModelFunction, program: Program, data: Values) -> dict[str, Statement]:
     """For each site, with those of the parameters and data that JAX can follow."""
-    from numpyro import handlers
-    from numpyro.ops.provenance import eval_provenance
-
     sources: dict[str, Source] = {}
     inputs = {name: data[name] for name in program.plan.inputs}
 
     def note_source(site: Site) -> None:
-        stack = traceback.extract_stack()
-        sources.setdefault(site.get("name", ""), Source(*source_among(stack, "")))
+        name = site.get("name", "")
+        sources.setdefault(name, Source(*source_among(traceback.extract_stack(), name)))
 
     def values_and_densities(**given: Any) -> Values:
         bound = with_data(model, data | {name: given[name] for name in inputs})
@@ -61,12 +59,11 @@ def traced_statements(model: ModelFunction, program: Program, data: Values) -> d
         )
         sites = sites_of(feasible_trace(noted))
         point = values_of(latent_sites(sites))
-        read = eval_provenance(values_and_densities, **point, **inputs)
+        read = provenance.eval_provenance(values_and_densities, **point, **inputs)
     statements = {}
     for name, site in sites.items():
         of_value, of_density = read[name]
         variates = frozenset() if is_factor(site) else frozenset(of_value)
-        source = sources.get(name, Source(None, None, ""))
-        source = source._replace(code=source.code or name)
+        source = sources.get(name, Source(None, None, name))
         statements[name] = Statement(source, variates, frozenset(of_density) | variates)
     return statements

@@ -10,6 +10,7 @@ import pandas as pd
 
 from sbcray.backends.pymc.bambi_response import complete_rows
 from sbcray.backends.pymc.graph import flat_names, rebuilt
+from sbcray.backends.pymc.library import pm, pt, traversal
 from sbcray.errors import SBCError, quoted
 from sbcray.ranking.levels import INTERNAL, Levels
 
@@ -71,9 +72,6 @@ def built(formula_model: Any) -> tuple[Any, Levels]:
 
 def _with_uncentred_intercept(model: Any, component: Any) -> tuple[Any, Levels]:
     """Bambi samples the intercept at the covariates' means, and reports it at zero."""
-    import pymc as pm
-    import pytensor.tensor as pt
-
     intercept, terms = component.component.intercept_term, component.component.common_terms
     if not (intercept and terms):
         return model, {}
@@ -97,14 +95,12 @@ def _rename(model: Any, variable: Any, name: str) -> None:
 
 
 def _levels(model: Any) -> Levels:
-    from pytensor.graph.traversal import ancestors
-
     def has_groups(variable: Any) -> bool:
         return any("__factor_dim" in dim for dim in model.named_vars_to_dims.get(variable.name, ()))
 
     variables = [*model.free_RVs, *model.deterministics]
     group_effects = list(filter(has_groups, variables))
-    scales = set(ancestors(group_effects))
+    scales = set(traversal.ancestors(group_effects))
     levels = {variable.name: "sd" if variable in scales else "population" for variable in variables}
     for effect in group_effects:
         levels[effect.name] = INTERNAL if effect.name.endswith("_offset") else "subject"
@@ -112,8 +108,6 @@ def _levels(model: Any) -> Levels:
 
 
 def _refuse_degenerate(model: Any) -> None:
-    import pymc as pm
-
     flat = flat_names(model)
     proper = [variable for variable in model.free_RVs if variable.name not in flat]
     degenerate = []

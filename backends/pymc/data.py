@@ -9,9 +9,11 @@ from sbcray.backends.pymc.graph import (
     dim_lengths,
     has_dims,
     is_dense,
+    is_shared,
     observed_source,
     rebuilt,
 )
+from sbcray.backends.pymc.library import pm, ptx, pytensor, traversal
 from sbcray.backends.pymc.snapshot import Snapshot
 from sbcray.errors import SBCError, quoted
 from sbcray.values import NUMBERS, Values, plain, same_values
@@ -39,11 +41,10 @@ class DataSlots:
             self._needed[observed.name] = [*own_name, *(data.name for data in read)]
         for gaps in snapshot.gaps:
             self._needed[gaps.name] = [gaps.name, *self._needed.pop(gaps.observed)]
+        self._responses = {name for names in self._needed.values() for name in names}
         self.model = rebuilt(model, observed=swapped)
-        self._placeholders = {slot: slot.get_value() for slot in self._slots.values()}
-        for length in model.dim_lengths.values():
-            if hasattr(length, "set_value"):
-                self._placeholders[length] = length.get_value()
+        shared = [*self._slots.values(), *filter(is_shared, model.dim_lengths.values())]
+        self._placeholders = {variable: variable.get_value() for variable in shared}
         self.start_study()
 
     def start_study(self) -> None:
@@ -67,8 +68,7 @@ class DataSlots:
             if name not in self._slots:
                 continue
             slot = self._slots[name]
-            observed = any(name in names for names in self._needed.values())
-            values[slot] = _converted(name, value, slot, observed)
+            values[slot] = _converted(name, value, slot, observed=name in self._responses)
             values |= dim_lengths(self.model, name, np.shape(value))
             values |= dim_lengths(self.model, slot.name, np.shape(value))
         for variable, value in values.items():
@@ -76,8 +76,7 @@ class DataSlots:
 
     def may_index(self, data: Values) -> bool:
         """Whether the data give a ``pm.Data`` of integers, other than a response."""
-        responses = {name for names in self._needed.values() for name in names}
-        given = (data.keys() & self._slots.keys()) - responses
+        given = (data.keys() & self._slots.keys()) - self._responses
         return any("int" in self._slots[name].dtype for name in given)
 
     def _check_names(self, data: Values) -> None:
@@ -102,28 +101,22 @@ class DataSlots:
 
 def _slot_for(model: Any, observed: Any) -> Any:
     """A shared variable to stand in place of an observed array."""
-    import pytensor
-
     array = np.array(model.rvs_to_values[observed].eval(mode="FAST_COMPILE"))
     name = f"{observed.name}__data"
     if has_dims(observed):
-        from pytensor.xtensor.type import xtensor_shared
-
-        return xtensor_shared(array, dims=observed.type.dims, name=name)
+        return ptx.type.xtensor_shared(array, dims=observed.type.dims, name=name)
     return pytensor.shared(array, name=name)
 
 
 def _resized(model: Any, observed: Any, slot: Any) -> Any:
     """The observed variable with the size of whatever `slot` holds, unless others depend on it."""
-    from pymc.distributions.shape_utils import change_dist_size
-    from pytensor.graph.traversal import ancestors
-
     named = [*model.basic_RVs, *model.deterministics, *model.potentials]
     others = [variable for variable in named if variable is not observed]
     batch_axes = observed.ndim - getattr(observed.owner.op, "ndim_supp", observed.ndim)
-    if has_dims(observed) or not batch_axes or observed in set(ancestors(others)):
+    if has_dims(observed) or not batch_axes or observed in set(traversal.ancestors(others)):
         return observed
-    resized = change_dist_size(observed, [slot.shape[axis] for axis in range(batch_axes)])
+    size = [slot.shape[axis] for axis in range(batch_axes)]
+    resized = pm.distributions.shape_utils.change_dist_size(observed, size)
     resized.name = observed.name
     return resized
 

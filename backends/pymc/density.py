@@ -9,12 +9,13 @@ import numpy as np
 from sbcray.backends.pymc.data import DataSlots
 from sbcray.backends.pymc.graph import (
     function,
-    is_like,
     lowered,
+    names_with,
     observed_source,
     read_by,
-    uncompiled,
+    uncompiled_density,
 )
+from sbcray.backends.pymc.library import pt, transforms
 from sbcray.backends.pymc.snapshot import Snapshot
 from sbcray.backends.pymc.space import Point, Space
 from sbcray.model import Density, Layout, Statement
@@ -32,9 +33,6 @@ class Terms:
 
     @cached_property
     def evaluate(self) -> Any:
-        import pytensor.tensor as pt
-        from pytensor.graph.rewriting.utils import rewrite_graph
-
         model = self._model
         terms = [model.logp([variable], jacobian=False) for variable in self.variables]
         jacobians = []
@@ -45,11 +43,9 @@ class Terms:
         jacobians = lowered(model.replace_rvs_by_values(jacobians))
         stacked = pt.stack([*terms, pt.sum(jacobians)])
         # A lattice takes a discrete index out of range, and compiled code checks no index.
-        if not model.discrete_value_vars:
-            return function(model.value_vars, stacked, mode="NUMBA")
-        with uncompiled():
-            stabilised = rewrite_graph(stacked, include=["canonicalize", "stabilize"])
-            return function(model.value_vars, stabilised)
+        if model.discrete_value_vars:
+            return uncompiled_density(model, stacked)
+        return function(model.value_vars, stacked, mode="NUMBA")
 
     def statements(self, snapshot: Snapshot) -> list[Statement]:
         model = self._model
@@ -81,15 +77,12 @@ class PyMCDensity(Density):
         data: Values,
         statements: tuple[int, ...] | None,
     ) -> None:
-        from pymc.distributions.transforms import Chain, ordered
-
         self._slots, self._space, self._terms, self._data = slots, space, terms, data
         self._unchecked = slots.may_index(data)
         self._kept = None if statements is None else [*statements, -1]
         self.parameters = [variable.name for variable in space.model.free_RVs]
         self.discrete = {v.name for v in space.model.free_RVs if "float" not in v.dtype}
-        transforms = space.model.rvs_to_transforms.items()
-        self.ordered = {v.name for v, t in transforms if is_like(t, ordered, Chain)}
+        self.ordered = set(names_with(space.model, transforms.ordered, transforms.Chain))
 
     def of_point(self, point: Values) -> float | None:
         self._slots.set(self._data)

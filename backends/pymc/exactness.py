@@ -13,12 +13,14 @@ from sbcray.backends.pymc.graph import (
     has_dims,
     is_like,
     lowered,
+    made_by,
     observed_source,
     ops_of,
     read_by,
     uncompiled,
 )
 from sbcray.backends.pymc.internals import default_transform
+from sbcray.backends.pymc.library import pm, pt, ptx, pytensor, transforms, traversal
 from sbcray.backends.pymc.snapshot import Snapshot, is_custom
 from sbcray.backends.pymc.space import Space
 from sbcray.errors import SBCError, quoted
@@ -46,8 +48,6 @@ def require_forward_prior(model: Any) -> None:
 
 
 def require_forward_likelihood(model: Any) -> None:
-    from pymc.variational.minibatch_rv import MinibatchRandomVariable
-
     sources = set()
     for observed in model.observed_RVs:
         source = observed_source(model, observed)
@@ -59,7 +59,7 @@ def require_forward_likelihood(model: Any) -> None:
                 "Pass the transformed values as pm.Data."
             )
         sources.update(read)
-        if isinstance(observed.owner.op, MinibatchRandomVariable):
+        if made_by(observed, pm.variational.minibatch_rv.MinibatchRandomVariable):
             raise _unsimulated(f'total_size scales the likelihood of "{observed.name}"')
         if model.rvs_to_transforms[observed]:
             raise _unsimulated(f'The observed variable "{observed.name}" has a transform')
@@ -109,40 +109,37 @@ def declares_support(model: Any, variable: Any) -> bool:
 
     Drawing the whole model again whenever such a variable falls outside gives the exact prior.
     """
-    import pymc as pm
-
     transform, op = model.rvs_to_transforms[variable], variable.owner.op
-    if not (_is_elementwise(transform) or is_like(transform, pm.distributions.transforms.simplex)):
+    if not (_is_elementwise(transform) or is_like(transform, transforms.simplex)):
         return False
-    if is_custom(op) or is_local(type(op).__module__):
+    if _is_users(op):
         return True
     return isinstance(op, pm.Mixture.rv_type) and default_transform(variable) is None
 
 
 def is_normalised(model: Any, variable: Any) -> bool:
     """Whether its density, on the scale that it is sampled on, is known to have mass 1."""
-    from pymc.distributions.transforms import ZeroSumTransform, simplex
-
     transform, ops = model.rvs_to_transforms[variable], ops_of(model, variable)
-    if any(is_custom(op) or is_local(type(op).__module__) for op in ops):
+    if any(map(_is_users, ops)):
         return False
     has_atoms = any(map(_censors, ops))  # which no sampler visits
     if has_atoms or lacks_constant(model, variable) or variable.name in flat_names(model):
         return False
-    if transform and not (
-        _is_elementwise(transform) or is_like(transform, simplex, ZeroSumTransform)
-    ):
+    shaped = is_like(transform, transforms.simplex, transforms.ZeroSumTransform)
+    if transform and not (shaped or _is_elementwise(transform)):
         return False
     return not (declares_support(model, variable) or _is_narrowed(model, variable))
 
 
+def _is_users(op: Any) -> bool:
+    return is_custom(op) or is_local(type(op).__module__)
+
+
 def _censors(op: Any) -> bool:
     """``pymc.dims`` has a Censored of its own, which clips a draw, bare or in an inner graph."""
-    import pymc as pm
-    from pytensor.scalar import Clip
-
     inner = [output.owner.op for output in getattr(op, "inner_outputs", ()) if output.owner]
-    clips = any(isinstance(getattr(each, "scalar_op", None), Clip) for each in [op, *inner])
+    scalar_ops = [getattr(each, "scalar_op", None) for each in [op, *inner]]
+    clips = any(isinstance(each, pytensor.scalar.Clip) for each in scalar_ops)
     return clips or isinstance(op, pm.Censored.rv_type)
 
 
@@ -153,18 +150,15 @@ def lacks_constant(model: Any, variable: Any) -> bool:
 
 @cache
 def _unnormalised() -> tuple[type, ...]:
-    import pymc as pm
-    from pymc.distributions.multivariate import LKJCorrRV
-
     # Its class has no public name.
     factor = pm.LKJCholeskyCov.dist(n=2, eta=1, sd_dist=pm.HalfNormal.dist(), compute_corr=False)
-    return pm.CAR.rv_type, pm.ICAR.rv_type, LKJCorrRV, type(factor.owner.op)
+    correlation = pm.distributions.multivariate.LKJCorrRV
+    return pm.CAR.rv_type, pm.ICAR.rv_type, correlation, type(factor.owner.op)
 
 
 def _is_elementwise(transform: Any) -> bool:
-    from pymc.distributions.transforms import Interval, log, log_exp_m1, logodds
-
-    return is_like(transform, log, log_exp_m1, logodds, Interval)
+    kinds = transforms.log, transforms.log_exp_m1, transforms.logodds, transforms.Interval
+    return is_like(transform, *kinds)
 
 
 def _is_narrowed(model: Any, variable: Any) -> bool:
@@ -183,32 +177,24 @@ def _is_narrowed(model: Any, variable: Any) -> bool:
 
 def _distribution(variable: Any) -> Any:
     """The random variable beneath any named axes."""
-    from pytensor.tensor.elemwise import DimShuffle
-
     if has_dims(variable):
         [variable] = lowered([variable])
-        while isinstance(variable.owner.op, DimShuffle):
+        while made_by(variable, pt.elemwise.DimShuffle):
             variable = variable.owner.inputs[0]
     return variable
 
 
 def _range(transform: Any, variable: Any) -> list[Any]:
     """The least and greatest values of an elementwise transform."""
-    import pytensor.tensor as pt
-
     ends = [pt.constant(-np.inf), pt.constant(np.inf)]
     if has_dims(variable):
-        from pytensor.xtensor import as_xtensor
-
-        ends = [as_xtensor(end) for end in ends]
+        ends = [ptx.as_xtensor(end) for end in ends]
     return lowered([transform.backward(end, *variable.owner.inputs) for end in ends])
 
 
 def _equal(first: Any, second: Any) -> bool:
-    from pytensor.graph.basic import Constant, equal_computations
-    from pytensor.graph.traversal import graph_inputs
-
-    if all(isinstance(each, Constant) for each in graph_inputs([first, second])):
+    inputs = traversal.graph_inputs([first, second])
+    if all(isinstance(each, pytensor.graph.Constant) for each in inputs):
         with np.errstate(all="ignore"):
             return bool(np.all(first.eval() == second.eval()))
-    return bool(equal_computations([first], [second]))
+    return bool(pytensor.graph.basic.equal_computations([first], [second]))

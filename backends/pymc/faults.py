@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from sbcray.backends.pymc.graph import function, uncompiled
+from sbcray.backends.pymc.graph import uncompiled, uncompiled_density
 from sbcray.errors import headline
 from sbcray.values import Array
 
@@ -35,12 +35,9 @@ def in_gradient(model: Any, point: Mapping[str, Array]) -> str | None:
 
 
 def _fault(build: Callable[[], Any], model: Any, point: Mapping[str, Array]) -> str | None:
-    from pytensor.graph.rewriting.utils import rewrite_graph
-
     try:
         with uncompiled(), np.errstate(all="ignore"):
-            graph = rewrite_graph(build(), include=["canonicalize", "stabilize"])
-            evaluate = function(model.value_vars, graph)
+            evaluate = uncompiled_density(model, build())
             values = np.ravel(evaluate(*(point[value.name] for value in model.value_vars)))
     except Exception as error:
         return f"raised {headline(error).splitlines()[0].rstrip('. ')}"

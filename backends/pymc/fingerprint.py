@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from sbcray.backends.pymc.graph import uncompiled
+from sbcray.backends.pymc.library import pytensor, traversal
 from sbcray.usercode.local_code import is_local
 
 
@@ -20,9 +21,7 @@ def described(model: Any) -> list[Any]:
 
 
 def _graph(outputs: list[Any]) -> list[Any]:
-    from pytensor.graph.traversal import ancestors
-
-    variables = list(ancestors(outputs))
+    variables = list(traversal.ancestors(outputs))
     place = {variable: index for index, variable in enumerate(variables)}
     steps: list[Any] = []
     for variable in variables:
@@ -62,16 +61,15 @@ def _kind(kind: type) -> Any:
 
 
 def _value(value: Any) -> Any:
-    from pytensor.graph import Op, Type, Variable
     from scipy.interpolate import UnivariateSpline
 
-    if isinstance(value, Op):
+    if isinstance(value, pytensor.graph.Op):
         return _operation(value)
-    if isinstance(value, Variable):
+    if isinstance(value, pytensor.graph.Variable):
         return _graph([value])
     if hasattr(value, "maker") and hasattr(value, "get_shared"):  # a compiled function
         return _graph([each.variable for each in (*value.maker.outputs, *value.maker.inputs)])
-    if isinstance(value, Type):
+    if isinstance(value, pytensor.graph.Type):
         return str(value)
     if isinstance(value, Mapping):
         return [(_value(key), _value(item)) for key, item in value.items()]

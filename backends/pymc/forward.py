@@ -12,13 +12,16 @@ from sbcray.backends.pymc.deterministics import Deterministics
 from sbcray.backends.pymc.graph import (
     function,
     generators_in,
+    initial_values,
     is_dense,
     is_like,
     observed_source,
     read_by,
     reseed,
+    round_trip,
     uncompiled,
 )
+from sbcray.backends.pymc.library import pt, transforms
 from sbcray.backends.pymc.snapshot import Snapshot
 from sbcray.errors import SBCError, headline, quoted
 from sbcray.model import Forward
@@ -53,16 +56,17 @@ class PyMCForward(Forward):
             exactness.require_forward_likelihood(model)
             if not conditional:
                 exactness.require_forward_prior(model)
-            self._compile(conditional, needs_likelihood)
         # This order decides which stream each variable gets, so stored studies depend on it.
         bounded = [] if conditional else [v for v in model.free_RVs if _is_bounded(model, v)]
         order = [*model.free_RVs, *model.deterministics, *model.observed_RVs, *bounded]
         self._rngs = generators_in(order)
+        with uncompiled():
+            self._compile(conditional, needs_likelihood)
 
     def _compile(self, conditional: bool, needs_likelihood: bool) -> None:
         model = self.model
         outputs = {variable.name: variable for variable in model.basic_RVs}
-        for variable in _undrawable(model, self._given):
+        for variable in self._undrawable():
             if variable in model.free_RVs:
                 raise exactness.not_the_prior(f'PyMC cannot draw "{variable.name}"')
             if needs_likelihood:
@@ -74,7 +78,10 @@ class PyMCForward(Forward):
             outputs[variable.name] = model.rvs_to_values[variable]
         checked = [] if conditional else model.free_RVs
         checked = [v for v in checked if exactness.declares_support(model, v)]
-        inside = {variable.name: _survives_transform(model, variable) for variable in checked}
+        inside = {}
+        for variable in checked:
+            _, returned = round_trip(model, variable)
+            inside[variable.name] = pt.allclose(returned, variable, atol=1e-6)
         self._names, self._checked = list(outputs), list(inside)
         self._draw = function(self._given, [*outputs.values(), *inside.values()])
 
@@ -133,14 +140,35 @@ class PyMCForward(Forward):
                 "model's values, or write a generator of your own."
             )
 
+    def _undrawable(self) -> list[Any]:
+        """The variables that have a density and no way to draw, such as ``pm.ICAR``."""
+        start = initial_values(self.model) if self._given else {}
+        given = {variable: start[variable] for variable in self._given}
+
+        def lacks_draws(variables: list[Any]) -> bool:
+            return isinstance(self._error_in(variables, given, seed=0), NotImplementedError)
+
+        drawn = [variable for variable in self.model.basic_RVs if variable not in given]
+        if not lacks_draws(drawn):
+            return []
+        return [variable for variable in drawn if lacks_draws([variable])]
+
+    def _error_in(self, variables: list[Any], given: dict[Any, Any], seed: int) -> Exception | None:
+        """What drawing these alone raises, from the streams that the seed gives a whole draw."""
+        with uncompiled():
+            draw = function(self._given, variables)
+        reseed(self._rngs, seed)
+        try:
+            with np.errstate(all="ignore"):
+                draw(*given.values())
+        except Exception as error:
+            return error
+        return None
+
     def _name_fault(self, given: dict[Any, Any], seed: int) -> None:
-        """Draw each variable alone from the same streams, and raise for the first that fails."""
+        """Raise for the first variable that cannot be drawn."""
         for variable in self.model.basic_RVs:
-            with uncompiled():
-                draw = function(self._given, variable)
-            reseed(self._rngs, seed)
-            error = _error_in(draw, given)
-            if error:
+            if error := self._error_in([variable], given, seed):
                 raise SBCError(
                     f'Drawing "{variable.name}" raised {headline(error).splitlines()[0]}. Check '
                     "that the priors keep its parameters in range."
@@ -172,41 +200,6 @@ def _opened(snapshot: Snapshot, data: Values) -> Any:
     return slots.model
 
 
-def _undrawable(model: Any, given: list[Any]) -> list[Any]:
-    """The variables that have a density and no way to draw, such as ``pm.ICAR``."""
-    from pymc.initial_point import make_initial_point_fn
-
-    start = make_initial_point_fn(model=model, return_transformed=False)(0) if given else {}
-    values = {variable: start[variable.name] for variable in given}
-
-    def lacks_draws(variables: list[Any]) -> bool:
-        return isinstance(_error_in(function(given, variables), values), NotImplementedError)
-
-    drawn = [variable for variable in model.basic_RVs if variable not in given]
-    if not lacks_draws(drawn):
-        return []
-    return [variable for variable in drawn if lacks_draws([variable])]
-
-
-def _error_in(draw: Any, given: dict[Any, Any]) -> Exception | None:
-    try:
-        with np.errstate(all="ignore"):
-            draw(*given.values())
-    except Exception as error:
-        return error
-    return None
-
-
 def _is_bounded(model: Any, variable: Any) -> bool:
-    from pymc.distributions.transforms import Interval
-
-    is_interval = is_like(model.rvs_to_transforms[variable], Interval)
+    is_interval = is_like(model.rvs_to_transforms[variable], transforms.Interval)
     return is_interval or exactness.declares_support(model, variable)
-
-
-def _survives_transform(model: Any, variable: Any) -> Any:
-    import pytensor.tensor as pt
-
-    transform, inputs = model.rvs_to_transforms[variable], variable.owner.inputs
-    returned = transform.backward(transform.forward(variable, *inputs), *inputs)
-    return pt.allclose(returned, variable, atol=1e-6)

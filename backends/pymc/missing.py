@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sbcray.backends.pymc.graph import Expression
+from sbcray.backends.pymc.graph import Expression, initial_values
 from sbcray.errors import SBCError
 from sbcray.values import NUMBERS, Array
 
@@ -59,16 +59,13 @@ class Gaps:
 
 
 def find_gaps(model: Any) -> list[Gaps]:
-    from pymc.initial_point import make_initial_point_fn
-
     found = []
     for joined in model.deterministics:
         observed = model.named_vars.get(f"{joined.name}_observed")
         imputed = model.named_vars.get(f"{joined.name}_unobserved")
         if observed not in model.observed_RVs or imputed not in model.free_RVs:
             continue
-        start = make_initial_point_fn(model=model, return_transformed=False)(0)
-        values = {each: start[each.name] for each in model.free_RVs}
+        values = initial_values(model)
         for each in model.observed_RVs:
             values[each] = np.zeros_like(model.rvs_to_values[each].eval(mode="FAST_COMPILE"))
         values[imputed] = np.ones_like(values[imputed])

@@ -7,11 +7,13 @@ from sbcray.backends.pymc.exactness import is_normalised, lacks_constant
 from sbcray.backends.pymc.graph import (
     dim_lengths,
     flat_names,
-    is_like,
+    made_by,
+    names_with,
     observed_source,
     read_by,
     rebuilt,
 )
+from sbcray.backends.pymc.library import pt, transforms, traversal
 from sbcray.backends.pymc.snapshot import Snapshot
 from sbcray.errors import SBCError, quoted
 from sbcray.model import Density, Normalised, Statement
@@ -35,7 +37,8 @@ class Normaliser:
             self._transformed |= _transformed_data(model, observed)
         terms = [*model.basic_RVs, *model.potentials]
         kept = [terms[index] for index in prior.with_constants(rest)]
-        self._rest = _of_terms(model, kept) if kept else None
+        others = {*terms, *model.deterministics} - set(kept)
+        self._rest = rebuilt(model, without=others) if kept else None
         self._needs = _data_of(model, kept)
 
     def __call__(self, density: Density, data: Values) -> Normalised:
@@ -46,8 +49,6 @@ class Normaliser:
 
 
 def _refuse_unsuited(model: Any) -> None:
-    from pymc.distributions.transforms import circular
-
     if discrete := [v.name for v in model.free_RVs if "float" not in v.dtype]:
         raise SBCError(
             f"Bridge sampling needs continuous parameters, but {quoted(discrete)} is discrete. "
@@ -58,8 +59,7 @@ def _refuse_unsuited(model: Any) -> None:
             f"PyMC leaves a constant out of the likelihood of {quoted(partial)}, so its "
             "evidence would be wrong. State it with another distribution, such as MvNormal."
         )
-    transforms = model.rvs_to_transforms.items()
-    if periodic := [v.name for v, transform in transforms if is_like(transform, circular)]:
+    if periodic := names_with(model, transforms.circular):
         raise SBCError(
             f"PyMC samples {quoted(periodic)} on a line where its density repeats without end. "
             "Give it default_transform=pm.distributions.transforms.Interval(-np.pi, np.pi)."
@@ -68,24 +68,15 @@ def _refuse_unsuited(model: Any) -> None:
 
 def _transformed_data(model: Any, observed: Any) -> set[str]:
     """The data that it observes through arithmetic, and not as they are."""
-    from pytensor.tensor.elemwise import Elemwise
-
     read = read_by([observed_source(model, observed)])
-    steps = [each for each in read if each.owner and isinstance(each.owner.op, Elemwise)]
+    steps = [each for each in read if made_by(each, pt.elemwise.Elemwise)]
     computed = read_by([step for step in steps if "float" in step.dtype])
     return {data.name for data in model.data_vars if data in computed}
 
 
-def _of_terms(model: Any, kept: list[Any]) -> Any:
-    others = {*model.basic_RVs, *model.potentials, *model.deterministics} - set(kept)
-    return rebuilt(model, without=others)
-
-
 def _data_of(model: Any, terms: list[Any]) -> list[str]:
     """Those that give them values or sizes."""
-    from pytensor.graph.traversal import ancestors
-
-    read = set(ancestors(terms))
+    read = set(traversal.ancestors(terms))
     sized = {
         data: dim_lengths(model, data.name, data.get_value().shape) for data in model.data_vars
     }

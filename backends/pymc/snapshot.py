@@ -8,10 +8,18 @@ from sbcray.backends.pymc import internals
 from sbcray.backends.pymc.bambi import built, is_bambi
 from sbcray.backends.pymc.bambi_response import Response
 from sbcray.backends.pymc.fingerprint import described
-from sbcray.backends.pymc.graph import is_dense, is_generator, rebuilt, uncompiled
+from sbcray.backends.pymc.graph import (
+    is_dense,
+    is_generator,
+    is_shared,
+    made_by,
+    rebuilt,
+    uncompiled,
+)
+from sbcray.backends.pymc.library import pm, traversal
 from sbcray.backends.pymc.missing import find_gaps
 from sbcray.errors import SBCError, quoted
-from sbcray.extras import optional, require
+from sbcray.extras import require
 from sbcray.model import Source
 from sbcray.usercode.fingerprint import fingerprint, reach
 from sbcray.usercode.local_code import source_among
@@ -20,9 +28,7 @@ from sbcray.values import Coords, Values
 
 
 def is_model(model: Any) -> bool:
-    return is_bambi(model) or (
-        "pymc" in sys.modules and isinstance(model, optional("pymc", extra="pymc").Model)
-    )
+    return is_bambi(model) or ("pymc" in sys.modules and isinstance(model, pm.Model))
 
 
 def require_model(model: Any) -> Any:
@@ -104,25 +110,19 @@ def _labels(model: Any, name: str) -> list[Any]:
 
 
 def is_custom(op: Any) -> bool:
-    from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
-
-    return isinstance(op, CustomDistRV | CustomSymbolicDistRV)
+    custom = pm.distributions.custom
+    return isinstance(op, custom.CustomDistRV | custom.CustomSymbolicDistRV)
 
 
 def _custom_kinds(model: Any) -> list[type]:
-    from pytensor.graph.traversal import ancestors
-
-    ops = [variable.owner.op for variable in ancestors(model.basic_RVs) if variable.owner]
+    ops = [variable.owner.op for variable in traversal.ancestors(model.basic_RVs) if variable.owner]
     return list(dict.fromkeys(type(op) for op in ops if is_custom(op)))
 
 
 def _shared(model: Any) -> list[Any]:
     """The shared variables that hold data, whether or not they are ``pm.Data``."""
-    from pytensor.compile import SharedVariable
-    from pytensor.graph.traversal import ancestors
-
     outputs = [*model.named_vars.values(), *model.rvs_to_values.values()]
-    shared = [variable for variable in ancestors(outputs) if isinstance(variable, SharedVariable)]
+    shared = filter(is_shared, traversal.ancestors(outputs))
     return [variable for variable in shared if not is_generator(variable)]
 
 
@@ -139,12 +139,9 @@ def _adopt_shared(model: Any) -> None:
 
 
 def _refuse_minibatches(model: Any) -> None:
-    from pymc.data import MinibatchOp
-    from pytensor.graph.traversal import ancestors
-
     def is_batched(variable: Any) -> bool:
-        read = ancestors([variable, model.rvs_to_values.get(variable, variable)])
-        return any(each.owner and isinstance(each.owner.op, MinibatchOp) for each in read)
+        read = traversal.ancestors([variable, model.rvs_to_values.get(variable, variable)])
+        return any(made_by(each, pm.data.MinibatchOp) for each in read)
 
     batched = [name for name, variable in model.named_vars.items() if is_batched(variable)]
     if batched:

@@ -7,7 +7,17 @@ from typing import Any
 import numpy as np
 
 from sbcray.backends.pymc import faults
-from sbcray.backends.pymc.graph import function, has_dims, is_generator, lowered, reseed, uncompiled
+from sbcray.backends.pymc.graph import (
+    function,
+    has_dims,
+    is_generator,
+    lowered,
+    reseed,
+    round_trip,
+    uncompiled,
+    uncompiled_density,
+)
+from sbcray.backends.pymc.library import pm, pt, ptx, pytensor
 from sbcray.errors import SBCError, quoted
 from sbcray.values import Array, Values
 
@@ -28,9 +38,6 @@ class Space:
 
     def start_from(self, inits: Values) -> None:
         """Start the named parameters exactly there. The others are jittered as usual."""
-        import pytensor
-        from pymc.initial_point import make_initial_point_fn
-
         free = {variable.name: variable for variable in self.model.free_RVs}
         unknown = sorted(inits.keys() - free.keys())
         if unknown:
@@ -40,7 +47,7 @@ class Space:
             self._inits = {name: pytensor.shared(value) for name, value in values.items()}
             jittered = {v for name, v in free.items() if name not in inits and "float" in v.dtype}
             with uncompiled():
-                self._start = make_initial_point_fn(
+                self._start = pm.initial_point.make_initial_point_fn(
                     model=self.model, overrides=self._inits, jitter_rvs=jittered
                 )
         for name, value in values.items():
@@ -155,38 +162,24 @@ class Space:
     @cached_property
     def _there(self) -> Any:
         """From the parameters to their unconstrained values."""
-        from pytensor.graph.replace import clone_replace
-
-        free = self.model.free_RVs
-        inputs, outputs = [variable.type() for variable in free], []
-        for variable in free:
-            transform = self.model.rvs_to_transforms[variable]
-            outputs.append(
-                transform.forward(variable, *variable.owner.inputs) if transform else variable
-            )
+        stand_ins = {variable: variable.type() for variable in self.model.free_RVs}
+        there = [round_trip(self.model, variable)[0] for variable in stand_ins]
+        outputs = pytensor.graph.clone_replace(there, stand_ins)
         with uncompiled():
-            return _vectorized(inputs, clone_replace(outputs, dict(zip(free, inputs, strict=True))))
+            return _vectorized(list(stand_ins.values()), outputs)
 
     @cached_property
     def _round_trip(self) -> Any:
         """From the parameters to their unconstrained values, followed by those taken back."""
         free = self.model.free_RVs
-        there, back = list(free), list(free)
-        for index, variable in enumerate(free):
-            transform = self.model.rvs_to_transforms[variable]
-            if transform:
-                there[index] = transform.forward(variable, *variable.owner.inputs)
-                back[index] = transform.backward(there[index], *variable.owner.inputs)
+        there, back = zip(*(round_trip(self.model, variable) for variable in free), strict=True)
         with uncompiled():
             return function(free, [*there, *back])
 
     @cached_property
     def _density(self) -> Any:
-        from pytensor.graph.rewriting.utils import rewrite_graph
-
-        with uncompiled():  # unstabilised, log(1 - sigmoid(40)) would be minus infinity
-            logp = rewrite_graph(self.model.logp(), include=["canonicalize", "stabilize"])
-            return function(self.model.value_vars, logp)
+        with uncompiled():
+            return uncompiled_density(self.model, self.model.logp())
 
     @cached_property
     def _compiled_density(self) -> Any:
@@ -195,20 +188,16 @@ class Space:
 
 def _vectorized(inputs: list[Any], outputs: list[Any]) -> Any:
     """A function of inputs that have a leading draw axis."""
-    import pytensor.tensor as pt
-    from pytensor.graph.replace import clone_replace, vectorize_graph
-
     inputs = list(inputs)
     for index, value in enumerate(inputs):
         if has_dims(value):
-            from pytensor.xtensor import as_xtensor
-
             inputs[index] = pt.tensor(dtype=value.dtype, shape=value.type.shape)
-            outputs = clone_replace(outputs, {value: as_xtensor(inputs[index], value.dims)})
+            named = ptx.as_xtensor(inputs[index], value.dims)
+            outputs = pytensor.graph.clone_replace(outputs, {value: named})
     outputs = lowered(outputs)
     batched = {v: pt.tensor(dtype=v.dtype, shape=(None, *v.type.shape)) for v in inputs}
     try:
-        vectorized = vectorize_graph(outputs, batched)
+        vectorized = pytensor.graph.vectorize_graph(outputs, batched)
     except (TypeError, NotImplementedError):  # a product with a sparse matrix, say
         return partial(_draw_by_draw, function(inputs, outputs))
     # A deterministic of the data alone gets no draw axis from that.
