@@ -7,19 +7,8 @@ import numpy as np
 
 from sbcray.analysis import bands
 from sbcray.errors import SBCError, counted
-from sbcray.plot.panels import legend, view_of
-from sbcray.plot.style import (
-    BAND,
-    COLOURS,
-    GUIDE,
-    Figure,
-    Labels,
-    Words,
-    label_axes,
-    new_figure,
-    text,
-    tidy,
-)
+from sbcray.plot.panels import view_of
+from sbcray.plot.style import BAND, GUIDE, Figure, Labels, Style, Words, colour_of
 from sbcray.ranking.ranks import CELLS
 from sbcray.ranking.scalars import as_patterns
 from sbcray.results import filters
@@ -52,20 +41,19 @@ def tarp(
         f"{counted(fewest, 'simulation')}. With many draws, a right model stays within the "
         "grey in 95% of studies."
     ]
-    figure = new_figure(
-        5.5, 4, text(title, "Expected coverage by random points"), caption, notes + left_out(view)
-    )
-    tidy(axes := figure.add_subplot())
+    style = Style(title, caption, labels, xlabel, ylabel)
+    figure = style.figure(5.5, 4, "Expected coverage by random points", notes + left_out(view))
+    axes = figure.panel()
     edges = np.linspace(0, 1, CELLS + 1)
     lower, upper = bands.band(fewest)
     axes.fill_between(edges, lower / fewest, upper / fewest, color=BAND, linewidth=0)
     for index, nearer in enumerate(shares.values()):
         counts, _ = np.histogram(nearer, edges)
-        axes.plot(edges, np.cumsum([0, *counts]) / len(nearer), color=COLOURS[index % len(COLOURS)])
+        axes.plot(edges, np.cumsum([0, *counts]) / len(nearer), color=colour_of(index))
     axes.plot([0, 1], [0, 1], color=GUIDE, linewidth=0.8)
     axes.set(xlim=(0, 1), ylim=(0, 1))
-    label_axes(axes, text(xlabel, "credibility level"), text(ylabel, "expected coverage"))
-    legend(figure, list(view.sets), labels)
+    style.label_axes(axes, "credibility level", "expected coverage")
+    style.legend(figure, list(view.sets))
     return figure
 
 

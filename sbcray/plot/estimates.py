@@ -6,12 +6,13 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
+from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
 from sbcray.analysis.checks.coordinates import TRUTH
 from sbcray.analysis.checks.dependence import PREDICTION, in_words
 from sbcray.plot.panels import Series, panels
-from sbcray.plot.style import BAND, GUIDE
+from sbcray.plot.style import BAND, GUIDE, dots
 from sbcray.ranking.ranks import CELL_SCORES
 from sbcray.results import estimates
 from sbcray.values import Array
@@ -38,7 +39,7 @@ def recovery(axes: Axes, series: list[Series]) -> None:
         axes.vlines(
             some["truth"], some["q5"], some["q95"], color=one.colour, alpha=alpha, linewidth=0.8
         )
-        _points(axes, stats["truth"].to_numpy(), stats["median"].to_numpy(), one, len(series))
+        _points(axes, stats["truth"], stats["median"], one, len(series))
     low, high = axes.get_xlim() if series[0].n > 1 else axes.get_ylim()
     axes.plot([low, high], [low, high], color=GUIDE, linewidth=0.8)
     axes.set_xlim(low, high)
@@ -46,15 +47,14 @@ def recovery(axes: Axes, series: list[Series]) -> None:
 
 def _is_discrete(truths: Array) -> bool:
     values = np.unique(truths)
-    return bool((values == values.round()).all()) and len(values) <= min(
-        _MOST_VALUES, len(truths) / 2
-    )
+    are_few = len(values) <= min(_MOST_VALUES, len(truths) / 2)
+    return are_few and bool((values == values.round()).all())
 
 
 def _by_value(axes: Axes, stats: pd.DataFrame, one: Series, crowd: int) -> None:
     """Medians and intervals would all fall on the same few spots, so this shows means."""
     sideways = (np.arange(len(stats)) * 0.618 % 1 - 0.5) * 0.4
-    _points(axes, stats["truth"].to_numpy() + sideways, stats["mean"].to_numpy(), one, crowd)
+    _points(axes, stats["truth"] + sideways, stats["mean"], one, crowd)
     typical = stats.groupby("truth")["mean"].mean()
     axes.hlines(typical, typical.index - 0.3, typical.index + 0.3, color="black", linewidth=1.2)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
@@ -72,20 +72,11 @@ def contraction(axes: Axes, series: list[Series]) -> None:
     axes.axhspan(-2, 2, color=BAND, linewidth=0, zorder=0)
     for one, stats in zip(series, _stats(series), strict=True):
         table = estimates.contraction(stats, None)
-        _points(
-            axes, table["contraction_var"].to_numpy(), table["z_score"].to_numpy(), one, len(series)
-        )
+        _points(axes, table["contraction_var"], table["z_score"], one, len(series))
     axes.set_xlim(min(-0.05, axes.get_xlim()[0]), 1.05)
     if series[0].n < 2:
-        axes.text(
-            0.5,
-            0.5,
-            "one truth says nothing\nof the prior's variance",
-            ha="center",
-            va="center",
-            size=8,
-            transform=axes.transAxes,
-        )
+        note = "one truth says nothing\nof the prior's variance"
+        axes.text(0.5, 0.5, note, ha="center", va="center", size=8, transform=axes.transAxes)
 
 
 @panels(
@@ -144,16 +135,8 @@ def _alpha(points: int) -> float:
     return float(np.clip(6 / np.sqrt(max(points, 1)), 0.08, 1))
 
 
-def _points(axes: Axes, x: Array, y: Array, one: Series, crowd: int) -> None:
-    points = len(x) * crowd
+def _points(axes: Axes, x: ArrayLike, y: ArrayLike, one: Series, crowd: int) -> None:
+    points = np.size(x) * crowd
     size = 4 if points < 100 else 3 if points < 3000 else 1.5
-    axes.plot(
-        x,
-        y,
-        "o",
-        color=one.colour,
-        alpha=_alpha(points),
-        markersize=size,
-        markeredgewidth=0,
-        rasterized=points > 3000,
-    )
+    look = {"color": one.colour, "alpha": _alpha(points), "rasterized": points > 3000}
+    dots(axes, np.asarray(x), np.asarray(y), markersize=size, **look)

@@ -8,18 +8,7 @@ from matplotlib.ticker import NullFormatter
 
 from sbcray.errors import SBCError, counted, quoted, whole_number
 from sbcray.plot.panels import view_of
-from sbcray.plot.style import (
-    COLOURS,
-    FAULT,
-    Figure,
-    Labels,
-    Words,
-    label_axes,
-    label_of,
-    new_figure,
-    text,
-    tidy,
-)
+from sbcray.plot.style import COLOURS, FAULT, Figure, Labels, Style, Words, dots, text
 from sbcray.ranking.scalars import as_patterns, scalars_of
 from sbcray.results import display, filters
 from sbcray.results.stored_fit import StoredFit
@@ -63,13 +52,12 @@ def pairs(
         *([f"Highest R-hat first; {counted(hidden, 'quantity')} not shown."] if hidden else []),
     ]
     side = max(4.5, 1.9 * count)
-    heading = text(title, f'Simulation {fit.sim}, backend "{fit.backend}"')
-    figure = new_figure(side + 0.5, side, heading, caption, notes)
-    names = [text(label_of(labels, label), label) for label in shown]
+    style = Style(title, caption, labels)
+    figure = style.figure(side + 0.5, side, f'Simulation {fit.sim}, backend "{fit.backend}"', notes)
+    names = [text(style.label_of(label), label) for label in shown]
     for row in range(count):
         for column in range(row + 1):
-            axes = figure.add_subplot(count, count, row * count + column + 1)
-            tidy(axes)
+            axes = figure.panel(count, count, row * count + column)
             x, y = quantities[shown[column]], quantities[shown[row]]
             axes.set_xscale("log" if shown[column] in logged else "linear")
             if row == column:
@@ -79,8 +67,11 @@ def pairs(
                 _joint(axes, x, y, diverging)
             for axis in (axes.xaxis, axes.yaxis):
                 axis.set_minor_formatter(NullFormatter())
-            up = names[row] if count > 1 else text(bool(labels), "draws")
-            label_axes(axes, names[column] if row == count - 1 else None, None if column else up)
+            if row == count - 1:
+                axes.xaxis.label.set(**names[column], size=9)
+            if column == 0:
+                up = names[row] if count > 1 else text(bool(labels), "draws")
+                axes.yaxis.label.set(**up, size=9)
     return figure
 
 
@@ -92,8 +83,7 @@ def _logged(
     }
     if isinstance(log, bool):
         return positive if log else set()
-    patterns = as_patterns(log)
-    stats = filters.select(view, patterns, None).stats
+    stats = filters.select(view, as_patterns(log), None).stats
     asked = set(stats["variable"]) & quantities.keys()
     if others := sorted(asked - positive):
         raise SBCError(f"A log scale needs positive values, but {quoted(others)} has others.")
@@ -125,11 +115,9 @@ def _quantities(
         raise SBCError("None of these quantities has stored draws. Choose parameters.")
     if (tested := stats["variable"].isin(view.verdict.ranking)).any():
         stats = stats[tested]
-    shown = (
-        stats.sort_values("rhat", ascending=False, kind="stable").head(most)
-        if len(stats) > most
-        else stats
-    )
+    shown = stats
+    if len(stats) > most:
+        shown = stats.sort_values("rhat", ascending=False, kind="stable").head(most)
     return {label: available[label] for label in shown["variable"]}, len(stats) - len(shown)
 
 
@@ -149,14 +137,6 @@ def _joint(axes: Axes, x: tuple[float, Array], y: tuple[float, Array], diverging
     step = max(1, x[1].size // _MOST_POINTS)
     for chain, (across, up) in enumerate(zip(x[1], y[1], strict=True)):
         colour = _CHAINS[chain % len(_CHAINS)]
-        axes.plot(
-            across[::step],
-            up[::step],
-            "o",
-            color=colour,
-            alpha=0.3,
-            markersize=2,
-            markeredgewidth=0,
-        )
+        dots(axes, across[::step], up[::step], color=colour, alpha=0.3, markersize=2)
     axes.plot(x[1][diverging], y[1][diverging], "x", color=FAULT, markersize=4)
     axes.plot(x[0], y[0], "P", color="black", markersize=9, markeredgecolor="white")

@@ -2,28 +2,16 @@
 
 import math
 import textwrap
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from matplotlib.axes import Axes
-from matplotlib.lines import Line2D
 
 from sbcray.analysis.findings import Finding
 from sbcray.analysis.table import RankTable
 from sbcray.errors import SBCError, counted, whole_number
-from sbcray.plot.style import (
-    COLOURS,
-    FAULT,
-    Figure,
-    Labels,
-    Words,
-    label_axes,
-    label_of,
-    new_figure,
-    text,
-    tidy,
-)
+from sbcray.plot.style import FAULT, Figure, Labels, Style, Words, colour_of, text
 from sbcray.ranking.scalars import as_patterns
 from sbcray.results import display, filters
 from sbcray.results.narrative import left_out
@@ -94,32 +82,54 @@ class Plot:
         xlabel: Words = True,
         ylabel: Words = True,
     ) -> Figure:
-        view = view_of(results)
+        view, style = view_of(results), Style(title, caption, labels, xlabel, ylabel)
         if view.by_quantity is not view.stats:
             view = replace(view, stats=view.by_quantity)
-        shown, omitted = _joint(view, variables) if self.joint else {}, list[str]()
-        if not shown:
-            shown, omitted = _chosen(view, variables, overlay, most, self.only)
+        joint = {name: table.joint for name, table in view.tables.items() if table.joint}
+        if self.joint and isinstance(variables, str) and (one := _series(view, joint, [variables])):
+            shown, omitted = {variables: one}, list[str]()
+        else:
+            shown, omitted = self._chosen(view, variables, overlay, whole_number(most, "most", 1))
         columns = min(4, math.ceil(len(shown) ** 0.5)) if len(shown) > 4 else len(shown)
         rows = math.ceil(len(shown) / columns)
         count = counted(view.fits["sim"].nunique(), "simulation")
         notes = [f"{count}. {self.key}", *left_out(view), *omitted]
         size = max(5.5, 2.8 * columns), 0.6 + 2.2 * rows
-        figure = new_figure(*size, text(title, self.heading), caption, notes)
+        figure = style.figure(*size, self.heading, notes)
         for index, (label, series) in enumerate(shown.items()):
-            axes = figure.add_subplot(rows, columns, index + 1)
-            _title(axes, label_of(labels, label), label, series, marked=caption is True)
-            tidy(axes)
+            axes = figure.panel(rows, columns, index)
+            _title(axes, style.label_of(label), label, series, marked=caption is True)
             self.draw(axes, series)
             # A panel that has set a label of its own shows it wherever it stands.
-            own_x, own_y = axes.get_xlabel(), axes.get_ylabel()
-            across = (
-                text(xlabel, own_x or self.x) if own_x or index >= len(shown) - columns else None
-            )
-            up = text(ylabel, own_y or self.y) if own_y or index % columns == 0 else None
-            label_axes(axes, across, up)
-        legend(figure, list(view.sets), labels)
+            across = axes.get_xlabel() or (self.x if index >= len(shown) - columns else None)
+            up = axes.get_ylabel() or (self.y if index % columns == 0 else None)
+            style.label_axes(axes, across, up)
+        style.legend(figure, list(view.sets))
         return figure
+
+    def _chosen(
+        self, view: View, variables: str | Iterable[str] | None, overlay: bool, most: int
+    ) -> tuple[dict[str, list[Series]], list[str]]:
+        """The series of each panel, and a note on what is left out."""
+        selected = filters.select(view, as_patterns(variables), None)
+        stats = selected.stats.drop_duplicates("variable")
+        if self.only and not stats.empty:
+            stats = stats[stats["variable"].isin(self.only(selected))]
+        if stats.empty:
+            raise SBCError(f"There are no ranks to plot.\n\n{display.as_text(view)}")
+        # Marks and order come from the verdict on everything, whatever is shown.
+        place = stats["variable"].map({label: at for at, label in enumerate(view.verdict.ranking)})
+        stats = stats.assign(place=place, panel=stats["name" if overlay else "variable"])
+        if place.notna().any():  # constants are shown only where there is no other
+            stats = stats[place.notna()]
+        worst_first = stats.sort_values("place", kind="stable")
+        labels = (worst_first if stats["panel"].nunique() > most else stats)["panel"].unique()
+        shown, hidden = {}, len(stats)
+        for label in labels[:most]:
+            members = list(worst_first["variable"][worst_first["panel"] == label][:_MOST_OVERLAID])
+            shown[label] = _series(view, view.tables, members)
+            hidden -= len(members)
+        return shown, [f"Worst first; {counted(hidden, 'quantity')} not shown."] if hidden else []
 
 
 def panels(*words: Any, **options: Any) -> Callable[[Draw], Plot]:
@@ -134,63 +144,21 @@ def view_of(results: HasView) -> View:
     return view
 
 
-def _joint(view: View, label: object) -> dict[str, list[Series]]:
-    """The one panel of a joint rank, if that is what `label` names."""
+def _series(view: View, tables: Mapping[str, RankTable], worst_first: list[str]) -> list[Series]:
+    """One panel's: those of these quantities that each backend's table has."""
     series = []
-    for index, (backend, table) in enumerate(view.tables.items()):
-        if isinstance(label, str) and table.joint and label in table.joint.variables:
-            found = [f for f in view.verdict.details if (f.backend, f.variable) == (backend, label)]
-            column, colour = table.joint.variables.index(label), COLOURS[index % len(COLOURS)]
-            series.append(Series(view, backend, table.joint, column, found, colour, 1))
-    return {str(label): series} if series else {}
-
-
-def _chosen(
-    view: View,
-    variables: str | Iterable[str] | None,
-    overlay: bool,
-    most: int,
-    only: Callable[[View], list[str]] | None,
-) -> tuple[dict[str, list[Series]], list[str]]:
-    """The series of each panel, and a note on what is left out."""
-    limit = whole_number(most, "most", 1)
-    selected = filters.select(view, as_patterns(variables), None)
-    stats = selected.stats.drop_duplicates("variable")
-    if only and not stats.empty:
-        stats = stats[stats["variable"].isin(only(selected))]
-    if stats.empty:
-        raise SBCError(f"There are no ranks to plot.\n\n{display.as_text(view)}")
-    panel_of = dict(zip(stats["variable"], stats["name" if overlay else "variable"], strict=True))
-    # Marks and order come from the verdict on everything, whatever is shown.
-    worst_first = [variable for variable in view.verdict.ranking if variable in panel_of]
-    worst_first = worst_first or list(panel_of)  # constants are shown only where there is no other
-    tested = set(worst_first)
-    panel_of = {variable: label for variable, label in panel_of.items() if variable in tested}
-    members: dict[str, list[str]] = {}
-    for variable in worst_first:
-        members.setdefault(panel_of[variable], []).append(variable)
-    labels = (
-        list(members)[:limit] if len(members) > limit else list(dict.fromkeys(panel_of.values()))
-    )
-    findings: dict[tuple[str, str], list[Finding]] = {}
-    for finding in view.verdict.details:
-        findings.setdefault((finding.backend, finding.variable), []).append(finding)
-
-    shown: dict[str, list[Series]] = {label: [] for label in labels}
-    for index, (backend, table) in enumerate(view.tables.items()):
-        column = {variable: at for at, variable in enumerate(table.variables)}
-        for label in labels:
-            overlaid = [v for v in members[label][:_MOST_OVERLAID] if v in column]
-            for variable in reversed(overlaid):  # the worst on top
-                found = findings.get((backend, variable), [])
-                singled_out = found and len(overlaid) > 1 and len(view.sets) == 1
-                colour = FAULT if singled_out else COLOURS[index % len(COLOURS)]
-                alpha = max(0.2, len(overlaid) ** (-0.15 if singled_out else -0.4))
-                shown[label].append(
-                    Series(view, backend, table, column[variable], found, colour, alpha)
-                )
-    hidden = len(panel_of) - sum(len(members[label][:_MOST_OVERLAID]) for label in labels)
-    return shown, [f"Worst first; {counted(hidden, 'quantity')} not shown."] if hidden else []
+    for backend, table in tables.items():
+        own_colour = colour_of(list(view.sets).index(backend))
+        findings = [finding for finding in view.verdict.details if finding.backend == backend]
+        overlaid = [variable for variable in worst_first if variable in table.variables]
+        for variable in reversed(overlaid):  # the worst on top
+            found = [finding for finding in findings if finding.variable == variable]
+            singled_out = found and len(overlaid) > 1 and len(view.sets) == 1
+            colour = FAULT if singled_out else own_colour
+            alpha = max(0.2, len(overlaid) ** (-0.15 if singled_out else -0.4))
+            column = table.variables.index(variable)
+            series.append(Series(view, backend, table, column, found, colour, alpha))
+    return series
 
 
 def _title(axes: Axes, words: Words, label: str, series: list[Series], marked: bool) -> None:
@@ -203,13 +171,3 @@ def _title(axes: Axes, words: Words, label: str, series: list[Series], marked: b
     if tests and marked and words:
         shown["text"] += "\n" + textwrap.fill("rejected: " + ", ".join(tests), 34)
     axes.title.set(**shown, size=9, color=FAULT if tests and marked else "black")
-
-
-def legend(figure: Figure, backends: list[str], labels: Labels) -> None:
-    if len(backends) > 1:
-        handles = [Line2D([], [], color=COLOURS[i % len(COLOURS)]) for i in range(len(backends))]
-        drawn = figure.legend(
-            handles, backends, loc="outside lower center", ncols=4, frameon=False, fontsize=9
-        )
-        for backend, entry in zip(backends, drawn.get_texts(), strict=True):
-            entry.set(**text(label_of(labels, backend) or True, backend))

@@ -8,7 +8,7 @@ from scipy.optimize import isotonic_regression
 
 from sbcray.errors import SBCError
 from sbcray.plot.panels import Series, panels
-from sbcray.plot.style import BAND, COLOURS, GUIDE
+from sbcray.plot.style import BAND, COLOURS, GUIDE, colour_of
 from sbcray.results.view import View
 from sbcray.values import Array
 
@@ -39,7 +39,7 @@ def reliability(axes: Axes, series: list[Series]) -> None:
     for one in series:
         events = list(_events(one))
         for value, (p, happened) in enumerate(events):
-            colour = one.colour if len(events) == 1 else COLOURS[value % len(COLOURS)]
+            colour = one.colour if len(events) == 1 else colour_of(value)
             drawn = np.random.default_rng(0).random((_RESAMPLES, len(p))) < p
             grid = _GRID[(p.min() <= _GRID) & (p.max() >= _GRID)]
             curves = [np.interp(grid, *isotonic(p, outcomes)) for outcomes in drawn]
