@@ -7,18 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from sbcray.backends.evidence import choices
 from sbcray.backends.evidence.backend import BayesFactor
-from sbcray.backends.evidence.choices import (
-    MODEL,
-    ModelPrior,
-    about,
-    chances_of,
-    each_prepared,
-    levels_of,
-    libraries_of,
-    names_of,
-    prefixed,
-)
+from sbcray.backends.evidence.choices import MODEL, ModelPrior, about, prefixed
 from sbcray.errors import SBCError, logger, quoted
 from sbcray.generators.posterior import Posterior
 from sbcray.generators.rejection import Rejection
@@ -50,10 +41,10 @@ class ModelChoice(Generator):
     """
 
     def __init__(self, generators: Mapping[str, GeneratorLike], prior: ModelPrior = None) -> None:
-        self.prior = chances_of(prior, names_of(generators, "generators"))
+        self.prior = choices.chances_of(prior, choices.names_of(generators, "generators"))
         self.generators = {name: as_generator(each) for name, each in generators.items()}
         every = self.generators.values()
-        self.libraries = libraries_of(self.generators)
+        self.libraries = choices.libraries_of(self.generators)
         if inner := [k for k, each in self.generators.items() if isinstance(each, Rejection)]:
             raise SBCError(
                 f"Rejection within {quoted(inner)} would change that model's evidence. Put it "
@@ -63,7 +54,7 @@ class ModelChoice(Generator):
             raise SBCError("ModelChoice draws each model from its prior, so it takes no Posterior.")
 
     def prepare(self) -> None:
-        self.generators = each_prepared(self.generators)
+        self.generators = choices.each_prepared(self.generators)
         every = self.generators.values()
         self.by_id = any(each.by_id for each in every)
         self.from_mcmc = any(each.from_mcmc for each in every)
@@ -91,7 +82,7 @@ class ModelChoice(Generator):
         return {"models": models, "model_prior": self.prior, "remarks": [*dict.fromkeys(remarks)]}
 
     def levels(self) -> dict[str, str]:
-        return levels_of(self.generators)
+        return choices.levels_of(self.generators)
 
     def adapted(self, backend: Backend) -> Backend:
         """With its models in this order, which the index counts."""

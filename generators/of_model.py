@@ -1,4 +1,4 @@
-"""What the generators that draw from a model's own prior share."""
+"""What the generators that draw from a model share."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -6,7 +6,8 @@ from typing import Any
 
 from sbcray.backends import MCMC, backend_of
 from sbcray.errors import SBCError
-from sbcray.interfaces import Backend, Generator, prepared
+from sbcray.generators.sampled_truths import SampledTruths
+from sbcray.interfaces import Backend, Cached, Generator, prepared
 from sbcray.model import Derived, Model
 from sbcray.usercode.fingerprint import fingerprint
 from sbcray.values import NUMBERS_TEXT_TIMES, named_values
@@ -20,14 +21,26 @@ def names_of(responses: str | Iterable[str] | None, derives: bool) -> list[str] 
     return [responses] if isinstance(responses, str) else list(responses or ()) or None
 
 
-def adapted_to(derived: Derived | None, backend: Backend) -> Backend:
-    model = backend.as_model()
-    if derived and model and model.derives and isinstance(backend, MCMC):
-        return backend.of_model(model.fitting(derived))
-    return backend
+class FromModel(Generator):
+    """It may read a Stan program as its own simulator, and may take its truths from a sampler."""
+
+    _derived: Derived | None = None
+    _truths: SampledTruths | None = None
+
+    def reserve(self, n: int, seed: int, remembered: Cached) -> None:
+        if self._truths:
+            self._truths.reserve(n, seed, remembered)
+
+    def adapted(self, backend: Backend) -> Backend:
+        model = backend.as_model()
+        if self._derived and model and model.derives and isinstance(backend, MCMC):
+            return backend.of_model(model.fitting(self._derived))
+        return backend
 
 
-class OfModel(Generator):
+class OfModel(FromModel):
+    """It draws from the model's own prior."""
+
     keeps_all = True
 
     def __init__(self, model: Any, data: DataOrFile | None) -> None:

@@ -10,24 +10,15 @@ import numpy as np
 
 from sbcray.backends import MCMC
 from sbcray.errors import SBCError, quoted
-from sbcray.generators.of_model import DataOrFile, adapted_to, names_of
+from sbcray.generators.of_model import DataOrFile, FromModel, names_of
 from sbcray.generators.sampled_truths import SampledTruths
-from sbcray.interfaces import (
-    Backend,
-    BackendLike,
-    Cached,
-    Generator,
-    Simulation,
-    as_backend,
-    prepared,
-)
-from sbcray.model import Derived
+from sbcray.interfaces import BackendLike, Cached, Simulation, as_backend, prepared
 from sbcray.records import Doubt
 from sbcray.usercode.fingerprint import fingerprint
 from sbcray.values import NUMBERS_TEXT_TIMES, Values, copied, named_values
 
 
-class Posterior(Generator):
+class Posterior(FromModel):
     """Truths from the posterior of the observed data; each fit gets those plus simulated data.
 
     Args:
@@ -45,7 +36,7 @@ class Posterior(Generator):
     reason = ""
     """Why it is used in place of the prior, for a verdict to say."""
 
-    _derived: Derived | None = None
+    _truths: SampledTruths
 
     def __init__(
         self,
@@ -94,9 +85,6 @@ class Posterior(Generator):
         problem = self._truths.problem
         return (Doubt("failed_truths", detail=problem),) if problem else ()
 
-    def adapted(self, backend: Backend) -> Backend:
-        return adapted_to(self._derived, backend)
-
     def unconditioned(self) -> None:
         return None
 
@@ -129,8 +117,7 @@ class Posterior(Generator):
             _, simulated = self._forward.draw(rng, draw)
             new = self._rows(simulated)
         new = named_values(new, "simulated data", NUMBERS_TEXT_TIMES)
-        unknown = [name for name in new if name not in observed]
-        if unknown:
+        if unknown := [name for name in new if name not in observed]:
             raise SBCError(
                 f"simulate returned {quoted(unknown)}, but the observed data has "
                 f"{quoted(observed)}."
@@ -154,11 +141,7 @@ class Posterior(Generator):
 def _joined(name: str, observed: Any, new: Any) -> Any:
     if isinstance(observed, int) and isinstance(new, int):
         return observed + new
-    if (
-        not np.ndim(observed)
-        or np.ndim(new) != np.ndim(observed)
-        or np.shape(new)[1:] != np.shape(observed)[1:]
-    ):
+    if not (np.ndim(observed) and np.ndim(new)) or np.shape(new)[1:] != np.shape(observed)[1:]:
         raise SBCError(
             f'The simulated "{name}" has shape {np.shape(new)}, which cannot be appended to the '
             f"observed one's {np.shape(observed)}."

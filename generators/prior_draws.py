@@ -11,7 +11,7 @@ from sbcray.backends import backend_of
 from sbcray.errors import SBCError, quoted
 from sbcray.generators.of_model import OfModel
 from sbcray.generators.sampled_truths import SampledTruths
-from sbcray.interfaces import Cached, Simulation, prepared
+from sbcray.interfaces import Simulation, prepared
 from sbcray.model import Forward, NotThePrior
 from sbcray.usercode.fingerprint import fingerprint
 from sbcray.values import NUMBERS_TEXT_TIMES, Coords, Values, copied, named_values
@@ -50,7 +50,7 @@ class PriorDraws(OfModel):
 
     def prepare(self) -> None:
         super().prepare()
-        self._truths: SampledTruths | None = None
+        self._truths = None
         try:
             self._new_forward(conditional=False)
         except NotThePrior:
@@ -67,10 +67,6 @@ class PriorDraws(OfModel):
 
     def fingerprint(self) -> str:
         return fingerprint(self._backend.fingerprint(), self.data, self.function, self.design)
-
-    def reserve(self, n: int, seed: int, remembered: Cached) -> None:
-        if self._truths:
-            self._truths.reserve(n, seed, remembered)
 
     def setup(self) -> None:
         self._forward = self._new_forward(conditional=self.by_id)

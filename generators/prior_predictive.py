@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from sbcray.generators.of_model import DataOrFile, OfModel, adapted_to, names_of
+from sbcray.generators.of_model import DataOrFile, OfModel, names_of
 from sbcray.generators.sampled_truths import SampledTruths
-from sbcray.interfaces import Backend, Cached, Generator, Simulation
+from sbcray.interfaces import Generator, Simulation
 from sbcray.model import Derived
 from sbcray.usercode.fingerprint import fingerprint
 
@@ -26,9 +26,6 @@ class PriorPredictive(OfModel):
         observed: The data of a Stan program that are responses. By default, all that its statements
             give a density to.
     """
-
-    _derived: Derived | None = None
-    _truths: SampledTruths | None = None
 
     def __init__(
         self,
@@ -56,17 +53,10 @@ class PriorPredictive(OfModel):
     def describe(self) -> dict[str, Any]:
         return {"remarks": self._derived.remarks} if self._derived else super().describe()
 
-    def adapted(self, backend: Backend) -> Backend:
-        return adapted_to(self._derived, backend)
-
     def unconditioned(self) -> Generator | None:
         if not self._derived or self._truths:  # nothing is drawn again
             return self
         return _PriorAlone(self._derived) if self._derived.draws_prior else None
-
-    def reserve(self, n: int, seed: int, remembered: Cached) -> None:
-        if self._truths:
-            self._truths.reserve(n, seed, remembered)
 
     def setup(self) -> None:
         if not self._derived:
