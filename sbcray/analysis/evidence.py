@@ -4,6 +4,7 @@ With a right model no wager gains on average, so by Ville's inequality their wei
 reaches 1 / alpha with a chance of at most alpha.
 """
 
+import copy
 from collections.abc import Sequence
 
 import numpy as np
@@ -20,7 +21,9 @@ class Evidence:
     """The running evidence of some quantities. Feed it simulations in id order."""
 
     def __init__(self, tests: Sequence[Test], quantities: int, covariates: int) -> None:
-        self._bets = [bet(quantities, covariates) for test in tests for bet in test.bets]
+        self._bets = [copy.copy(bet) for test in tests for bet in test.bets]
+        for bet in self._bets:
+            bet.start(quantities, covariates)
         self._log_gains = np.zeros((quantities, len(self._log_stakes())))
 
     def update(self, ranks: Ranks) -> Array:

@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sbcray.ranking.covariates import COVARIATES
-from sbcray.ranking.joint import PAIR
+from sbcray.ranking.joint import PAIR, Members
 from sbcray.ranking.ranks import CELL_SCORES, CELLS, UNUSED, cells_of
 from sbcray.records import Quantity, Stage
 from sbcray.values import Array
@@ -24,31 +24,6 @@ RANK_COLUMNS = [
 ]  # fmt: skip
 MOST_COVARIATES = 40
 _SDS_IN_90 = 3.29
-_BY_QUANTITY = (
-    "cells",
-    "max_ranks",
-    "tied",
-    "truths",
-    "centres",
-    "z_scores",
-    "medians",
-    "widths",
-    "predicted",
-)
-
-
-class Members(NamedTuple):
-    """What a joint rank is of, as `Joint` has it."""
-
-    kind: str
-    first: str
-    second: str
-
-    @property
-    def label(self) -> str:
-        return (
-            f"{self.first} & {self.second}" if self.kind == PAIR else f"{self.first}[{self.kind}]"
-        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,9 +57,9 @@ class RankTable:
     medians: Array
     widths: Array
     predicted: Array
-    informants: Mapping[str, tuple[str, ...]]
     covariates: Array
-    covariate_labels: list[tuple[str, str]]
+    covariate_labels: list[tuple[str, str]] = field(default_factory=list)
+    informants: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     stage: Stage = field(default_factory=Stage)
     directions: Mapping[str, Quantity] = field(default_factory=dict)
     chances: Mapping[str, Array] = field(default_factory=dict)
@@ -96,14 +71,9 @@ class RankTable:
     def of_cells(cls, sims: Array, variables: list[str], cells: Array) -> "RankTable":
         """Ranks of which nothing else is known."""
         blank = np.broadcast_to(np.nan, cells.shape)
-        unknown: dict[str, Any] = dict.fromkeys(_BY_QUANTITY, blank)
-        known: dict[str, Any] = {"cells": cells, "tied": np.broadcast_to(False, cells.shape)}
-        none: dict[str, Any] = {
-            "informants": {},
-            "covariates": blank[:, :0],
-            "covariate_labels": [],
-        }
-        return cls(sims, variables, variables, **unknown | known | none)
+        arrays: dict[str, Any] = dict.fromkeys(_BY_QUANTITY, blank)
+        arrays |= {"cells": cells, "tied": np.broadcast_to(False, cells.shape)}
+        return cls(sims, variables, variables, covariates=blank[:, :0], **arrays)
 
     @classmethod
     def of(
@@ -147,9 +117,9 @@ class RankTable:
             numbers(stats["median"]),
             numbers((stats["q95"] - stats["q5"]) / _SDS_IN_90),
             numbers(stats["predicted"]),
-            {label: tuple(each) for label, each in informed.itertuples(index=False, name=None)},
             covariates[:-1].reshape(len(sims), len(labels)),
             labels,
+            {label: tuple(each) for label, each in informed.itertuples(index=False, name=None)},
             stage,
             _directions(stats["quantity"][firsts]) if stage.is_screen else {},
             _chances(stats, row, len(sims)),
@@ -165,12 +135,13 @@ class RankTable:
         row = pd.Index(self.sims).get_indexer(pd.Index(at))
         rows = rows.append_column("row", pa.array(row)).filter(row >= 0)
         aggregates = [("size", "max"), ("row", "list"), ("pit", "list")]
-        groups = rows.group_by(Members._fields, use_threads=False).aggregate(aggregates)
+        groups = rows.group_by(["kind", "first", "second"], use_threads=False).aggregate(aggregates)
+        groups = groups.rename_columns({"size_max": "size"})
         labels, sizes = set(self.variables), Counter(self.names)
         members, columns = {}, []
         for index, key in enumerate(groups.select(Members._fields).to_pylist()):
             one = Members(**key)
-            is_whole = sizes[one.first] >= groups["size_max"][index].as_py()
+            is_whole = sizes[one.first] >= one.size
             if {one.first, one.second} <= labels if one.kind == PAIR else is_whole:
                 members[one.label] = one
                 columns.append(np.full(len(self.sims), UNUSED, np.int8))
@@ -183,7 +154,7 @@ class RankTable:
 
     def rows(self, rows: Array) -> "RankTable":
         """Only these simulations."""
-        arrays = {name: getattr(self, name)[rows] for name in (*_BY_QUANTITY, "sims", "covariates")}
+        arrays = {name: getattr(self, name)[rows] for name in _ARRAYS}
         chances = {label: values[rows] for label, values in self.chances.items()}
         return replace(self, **arrays, chances=chances, joint=self.joint and self.joint.rows(rows))
 
@@ -233,6 +204,10 @@ class RankTable:
         cells, scores, z = self.cells[:, column], self.scores[:, column], self.z_scores[:, column]
         beyond = np.isin(cells, [0, CELLS - 1]) & np.isfinite(z) & (z / scores > 1)
         return np.asarray(np.where(beyond, z, scores)[cells != UNUSED])
+
+
+_ARRAYS = [each.name for each in fields(RankTable) if each.type is Array]
+_BY_QUANTITY = [name for name in _ARRAYS if name not in ("sims", "covariates")]
 
 
 def _directions(column: "pd.Series[Any]") -> dict[str, Quantity]:

@@ -4,7 +4,7 @@ A wrong statement changes the conditionals of its own variables and of no others
 alone says which priors are wrong, and what those cannot explain is the likelihood's.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from sbcray.analysis.findings import Finding
@@ -21,12 +21,11 @@ _SAME = 1e-3
 
 def diagnose(inquiry: Inquiry, found: Sequence[Finding]) -> list[Diagnosis]:
     """The screen's own findings, `found`, serve if the inquiry's stricter tests see none."""
-    diagnoses = list(_of_support(inquiry))
-    if diagnoses:  # the other truths are no longer a fair sample
-        return diagnoses
+    if inquiry.outside:  # the other truths are no longer a fair sample
+        return [_of_support(inquiry)]
     findings = inquiry.findings or [f for f in found if f.test != "support"]
     findings = sorted(findings, key=lambda f: f.fault.vague or f.test == "extremes")
-    explained: set[str] = set()
+    diagnoses, explained = [], set[str]()
     for name, own in _by_parameter(inquiry, [f for f in findings if f.quantity.prior_alone]):
         partners = {finding.fault.partner for finding in own}
         only_partners = all(finding.test == "coordinates" for finding in own)
@@ -62,29 +61,21 @@ def _by_parameter(inquiry: Inquiry, findings: list[Finding]) -> list[tuple[str, 
     return [(name, by_name[name]) for name in sorted(by_name, key=order)]
 
 
-def _of_support(inquiry: Inquiry) -> Iterator[Diagnosis]:
-    if not inquiry.outside:
-        return
+def _of_support(inquiry: Inquiry) -> Diagnosis:
     screen = inquiry.screen
     sim, error = next(iter(inquiry.outside.items()))
     share = f"{len(inquiry.outside):,} of {len(inquiry.simulations):,} simulations"
     if error.name:
         declared = screen.declarations.get(error.name)
         message = f"The truth of {error.name} breaks its constraint in {share}."
-        yield _diagnosis(
-            _whole([error.name]), "prior", declared.source if declared else None, message
-        )
-        return
-    for index in inquiry.excluding(sim)[:1]:
-        statement, is_prior = screen.statements[index], index in screen.parts.prior
-        names = sorted((statement.variates if is_prior else statement.reads) & screen.parameters)
-        subject = "the truth" if is_prior else "the data"
-        message = f"This statement gives {subject} no density, or raises an error, in {share}."
-        yield _diagnosis(
-            _whole(names), "prior" if is_prior else "likelihood", statement.source, message
-        )
-        return
-    yield _diagnosis([], None, None, f"The truth is outside the model's support in {share}.")
+        return Diagnosis([error.name], "prior", message, *declared.source if declared else ())
+    if not (excluding := inquiry.excluding(sim)):
+        return Diagnosis([], None, f"The truth is outside the model's support in {share}.")
+    statement, is_prior = screen.statements[excluding[0]], excluding[0] in screen.parts.prior
+    names = sorted((statement.variates if is_prior else statement.reads) & screen.parameters)
+    subject = "the truth" if is_prior else "the data"
+    message = f"This statement gives {subject} no density, or raises an error, in {share}."
+    return Diagnosis(names, "prior" if is_prior else "likelihood", message, *statement.source)
 
 
 def _of_prior(
@@ -133,9 +124,8 @@ def _of_density(inquiry: Inquiry, findings: list[Finding]) -> Diagnosis:
     best = _best(weights, certain=prior_is_clear)
     if best is None:
         sources = [screen.statements[weight.statement].source for weight in weights]
-        return _diagnosis(
-            quantities, part, None, wording.unplaced(findings[0], sources, screen.model)
-        )
+        message = wording.unplaced(findings[0], sources, screen.model)
+        return _diagnosis(quantities, part, None, message)
     statement = screen.statements[best.statement]
     twins = [screen.statements[w.statement] for w in weights if w is not best]
     twins = [twin for twin in twins if twin.variates & statement.variates]
@@ -158,15 +148,12 @@ def _of_likelihood(
     for item in sorted(statement.variates & screen.varying):
         ignored, tried = inquiry.ignored_rows(item)
         if ignored:
-            return _diagnosis(
-                quantities, part, statement.source, wording.ignored(item, ignored, tried)
-            )
+            message = wording.ignored(item, ignored, tried)
+            return _diagnosis(quantities, part, statement.source, message)
     copies = [screen.statements[w.statement] for w in rivals if abs(w.gain - best.gain) < _SAME]
-    miscounted = wording.miscounted(best, statement, copies)
-    if miscounted:
+    if miscounted := wording.miscounted(best, statement, copies):
         return _diagnosis(quantities, part, statement.source, miscounted)
-    negated = next(filter(inquiry.is_negated, names), None)
-    if negated:
+    if negated := next(filter(inquiry.is_negated, names), None):
         source = _likeliest_source(statement, {negated}, screen.parameters)
         own = [quantity for quantity in quantities if quantity.name == negated]
         return _diagnosis(own, part, source, wording.negated(negated))
@@ -175,7 +162,7 @@ def _of_likelihood(
     message = wording.likelihood(findings[0], subject, statement, source, screen.model)
     if loose := _loose_parameters(inquiry):
         message += f" No statement joins {listed(loose)} to the data."
-    return _diagnosis([*quantities, *_whole(loose)], part, source, message)
+    return _diagnosis(quantities + [Quantity(name, name) for name in loose], part, source, message)
 
 
 def _loose_parameters(inquiry: Inquiry) -> list[str]:
@@ -233,10 +220,6 @@ def _likeliest_source(statement: Statement, names: set[str], parameters: frozens
     if not (names & fed and feeders) or (direct and direct <= names):
         return statement.source
     return min(feeders, key=lambda feeder: len(feeder.reads)).source
-
-
-def _whole(names: list[str]) -> list[Quantity]:
-    return [Quantity(name, name) for name in names]
 
 
 def _diagnosis(

@@ -112,10 +112,13 @@ class Inquiry:
     def _terms(self, statement: int, every: list[Lattices], alone: bool) -> list[Array]:
         """The density less the density without the statement, as a change from the truth."""
         screen, terms = self.screen, []
-        prior = screen.prior_without(statement) if alone else None
+        statements = screen.parts.prior if alone else range(len(screen.statements))
+        others = tuple(index for index in statements if index != statement)
+        # The prior reads no data that differ between simulations, so it is bound once.
+        prior = screen.density(self.simulations[0].data, others) if alone else None
         for lattices in every:
             data = self.simulations[lattices.sim].data
-            rest = lattices.weighted_by(prior or screen.density_without(statement, data))
+            rest = lattices.weighted_by(prior or screen.density(data, others))
             with np.errstate(invalid="ignore"):
                 term = lattices.log_weights - rest.log_weights
                 term -= np.take_along_axis(term, lattices.places[:, None], axis=1)
@@ -128,9 +131,8 @@ class Inquiry:
         for count, lattices in enumerate(self._full):
             truth, data = self.simulations[lattices.sim]
             try:
-                other = screen.lattices(
-                    lattices.sim, Simulation(truth | {name: -truth[name]}, data)
-                )
+                negated = Simulation(truth | {name: -truth[name]}, data)
+                other = screen.lattices(lattices.sim, negated)
             except (OutsideSupport, ValueError, RuntimeError, OverflowError, TypeError):
                 return False
             if other:
@@ -163,13 +165,11 @@ class Inquiry:
                 continue
             before = self.screen.density(data).at(lattices.position[None])
             for row in np.unique(np.linspace(0, len(values) - 1, _PROBED_ROWS).astype(int)):
-                others = np.flatnonzero(
-                    (values != values[row]).reshape(len(values), -1).any(axis=1)
-                )
-                if not len(others):
+                differs = (values != values[row]).reshape(len(values), -1).any(axis=1)
+                if not differs.any():
                     continue
                 changed = values.copy()
-                changed[row] = values[others[0]]  # another row's value is valid data
+                changed[row] = values[differs.argmax()]  # another row's value is valid data
                 with suppress(ValueError, RuntimeError):
                     after = self.screen.density(data | {item: changed}).at(lattices.position[None])
                     tried.append(-1 if row == len(values) - 1 else int(row))

@@ -1,6 +1,6 @@
 """The diagnoses of a verdict: a screen's, or one for each bug that the ranks can tell apart."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,12 +10,12 @@ import pandas as pd
 from sbcray.analysis.doubts import sentence
 from sbcray.analysis.findings import Finding
 from sbcray.analysis.health import MOST_LOST, Health
-from sbcray.analysis.table import Members, RankTable
+from sbcray.analysis.table import RankTable
 from sbcray.diagnosis import sampler
-from sbcray.diagnosis.patterns import Pattern, patterns
+from sbcray.diagnosis.patterns import patterns, plotted
 from sbcray.errors import listed
 from sbcray.interfaces import LOG_DENSITY
-from sbcray.ranking.joint import PAIR
+from sbcray.ranking.joint import PAIR, Members
 from sbcray.records import Diagnosis
 from sbcray.store.manifest import Screening
 from sbcray.values import Array
@@ -39,7 +39,7 @@ class Case:
     screening: Screening
 
     @cached_property
-    def chains_apart(self) -> Pattern | None:
+    def chains_apart(self) -> Diagnosis | None:
         return sampler.chains_apart(self.stats)
 
     @cached_property
@@ -53,10 +53,13 @@ class Case:
     def members(self, finding: Finding) -> Members | None:
         return self.table.joint.members.get(finding.variable) if self.table.joint else None
 
-    def labels(self, finding: Finding) -> list[str]:
-        """A quantity's own, a pair's two, or an array's name."""
-        members = self.members(finding)
-        return list(dict.fromkeys(members[1:])) if members else [finding.quantity.shown]
+    def labels(self, *findings: Finding) -> list[str]:
+        """Each quantity's own, a pair's two, or an array's name."""
+        labels = []
+        for finding in findings:
+            members = self.members(finding)
+            labels += [members.first, members.second] if members else [finding.quantity.shown]
+        return list(dict.fromkeys(labels))
 
 
 def diagnoses_of(case: Case) -> list[Diagnosis]:
@@ -75,12 +78,12 @@ def _of_ranks(case: Case) -> list[Diagnosis]:
     """Fits cannot tell a second bug from the first one's effects, unless it has its own pattern."""
     found = [_symptom(case, [f], "prior") for f in case.findings if f.test == "support"]
     if not (found or case.table.stage.is_screen):
-        found = list(_recognised(case))
+        found = _recognised(case)
     if case.findings and not found:
         found = [_symptom(case, case.findings)]
     named = {label for diagnosis in found for label in diagnosis.variables}
     covered = {*named, *map(case.name, named), LOG_DENSITY}  # an element stands for its array
-    labels = dict.fromkeys(label for finding in case.findings for label in case.labels(finding))
+    labels = case.labels(*case.findings)
     rest = [label for label in labels if label not in covered and case.name(label) not in named]
     if rest:
         others = f"Other quantities fail too, perhaps for this reason: {listed(rest)}."
@@ -88,13 +91,13 @@ def _of_ranks(case: Case) -> list[Diagnosis]:
     return found
 
 
-def _recognised(case: Case) -> Iterator[Diagnosis]:
+def _recognised(case: Case) -> list[Diagnosis]:
     # The estimates of chains that disagree would show patterns that mean nothing.
     has_estimates = case.findings and not case.chains_apart
-    recognised = list(patterns(case.table, case.findings)) if has_estimates else []
-    yield from map(_of_pattern, recognised)
-    if not recognised and (diagnosis := _of_sampler(case) or _of_some_fits(case)):
-        yield diagnosis
+    if has_estimates and (found := list(patterns(case.table, case.findings))):
+        return found
+    diagnosis = _of_sampler(case) or _of_some_fits(case)
+    return [diagnosis] if diagnosis else []
 
 
 def _of_sampler(case: Case) -> Diagnosis | None:
@@ -106,16 +109,16 @@ def _of_sampler(case: Case) -> Diagnosis | None:
     diverges = case.health.divergent > MOST_LOST * case.health.fits
     if diverges and not pattern and (region := sampler.divergent_region(case.stats)):
         message = f"The sampler diverges {region}, and may miss the posterior there."
-        pattern = Pattern([region.variable], message, "pairs")
+        pattern = plotted([region.variable], message, "pairs")
     if case.screening.simulations and not case.screening.diagnoses:
-        labels = dict.fromkeys(label for f in case.findings for label in case.labels(f))
-        pattern = pattern or Pattern(list(labels), f"The sampler fails: {doubts[0]}", "pairs")
+        labels = case.labels(*case.findings)
+        pattern = pattern or plotted(labels, f"The sampler fails: {doubts[0]}", "pairs")
         message = f"{pattern.message} The screen found nothing wrong with the model."
-        return _of_pattern(pattern._replace(message=message), "sampler")
+        return replace(pattern, part="sampler", message=message)
     # With no screen, findings about other quantities may well be the model's.
     flagged = [f.variable for f in case.findings if f.name != LOG_DENSITY and not case.members(f)]
     if pattern and (not flagged or flagged[0] in pattern.variables):
-        return _of_pattern(pattern, "sampler")
+        return replace(pattern, part="sampler")
     return None
 
 
@@ -125,17 +128,14 @@ def _of_some_fits(case: Case) -> Diagnosis | None:
     columns = {label: column for column, label in enumerate(table.variables)}
     flagged = [columns[f.variable] for f in case.findings if f.variable in columns]
     flagged = [column for column in dict.fromkeys(flagged) if table.names[column] != LOG_DENSITY]
-    if not flagged:
-        return None
-    located = sampler.failing_region(table, flagged[0])
+    located = sampler.failing_region(table, flagged[0]) if flagged else None
     if not located:
-        missed = sampler.missed_mode(table, flagged)
-        return _of_pattern(missed) if missed else None
+        return sampler.missed_mode(table, flagged)
     region, inside = located
     label = table.variables[flagged[0]]
     message = f"The fits of {label} go wrong {region}. Elsewhere they look right."
-    pattern = Pattern(list(dict.fromkeys([label, region.variable])), message)
-    return _of_pattern(pattern, "sampler" if _warns_there(case, inside) else None)
+    pattern = plotted(list(dict.fromkeys([label, region.variable])), message)
+    return replace(pattern, part="sampler" if _warns_there(case, inside) else None)
 
 
 def _warns_there(case: Case, inside: Array) -> bool:
@@ -147,11 +147,6 @@ def _warns_there(case: Case, inside: Array) -> bool:
     return bool(warned[inside].mean() > max(0.3, 4 * warned[~inside].mean()))
 
 
-def _of_pattern(pattern: Pattern, part: str | None = None) -> Diagnosis:
-    plot = (pattern.plot, pattern.variables[0]) if pattern.variables else None
-    return Diagnosis(pattern.variables, part, pattern.message, plot=plot)
-
-
 def _symptom(case: Case, findings: Sequence[Finding], part: str | None = None) -> Diagnosis:
     """The clearest finding, with no cause."""
     single = {f.variable for f in findings if not case.members(f)}
@@ -159,14 +154,14 @@ def _symptom(case: Case, findings: Sequence[Finding], part: str | None = None) -
     def obscurity(finding: Finding) -> tuple[bool, bool, bool]:
         members = case.members(finding)
         # The log density says only that something is wrong, and one wrong member upsets a pair.
-        is_upset = bool(members and members.kind == PAIR and single & {*members[1:]})
+        is_upset = bool(members and members.kind == PAIR and single & {*case.labels(finding)})
         return finding.name == LOG_DENSITY, is_upset, finding.fault.vague
 
     clearest = min(findings, key=obscurity)
     alike = [
         f for f in findings if f.fault == clearest.fault and obscurity(f) == obscurity(clearest)
     ]
-    labels = list(dict.fromkeys(label for finding in alike for label in case.labels(finding)))
+    labels = case.labels(*alike)
     labels = [one for one in labels if case.name(one) == one or case.name(one) not in labels]
     own = case.labels(clearest)
     message = f"For {' and '.join(own)}, {clearest.message}."

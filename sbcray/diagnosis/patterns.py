@@ -3,8 +3,8 @@
 They are looked for only after a test has rejected, and each must pass a strict test of its own.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from sbcray.analysis.findings import Finding
 from sbcray.analysis.table import RankTable
 from sbcray.errors import listed
 from sbcray.interfaces import LOG_DENSITY
+from sbcray.records import Diagnosis
 from sbcray.values import Array
 
 LEVEL = 0.005
@@ -21,25 +22,20 @@ _LEAST_GAIN = 10  # in log likelihood, from a mend
 _FARTHEST = 5  # an error counts for no more than this many sd, so that no one fit decides
 
 
-class Pattern(NamedTuple):
-    variables: list[str]
-    message: str
-    plot: str = "recovery"
+def plotted(variables: list[str], message: str, plot: str = "recovery") -> Diagnosis:
+    """A diagnosis that blames no part yet, with a plot of its first quantity."""
+    return Diagnosis(variables, None, message, plot=(plot, variables[0]) if variables else None)
 
 
-def patterns(table: RankTable, findings: Sequence[Finding]) -> Iterator[Pattern]:
+def patterns(table: RankTable, findings: Sequence[Finding]) -> Iterator[Diagnosis]:
     """No quantity is in two of them."""
     left = _suspects(table, findings)
-    recognisers: list[Recogniser] = [_swapped, _opposite, _unlearned, _scaled]
-    for recognise in recognisers:
+    for recognise in (_swapped, _opposite, partial(_unlearned, findings), _scaled):
         with np.errstate(all="ignore"):
-            pattern = recognise(table, left, findings)
+            pattern = recognise(table, left)
         if pattern:
             left = [column for column in left if table.variables[column] not in pattern.variables]
             yield pattern
-
-
-Recogniser = Callable[[RankTable, list[int], Sequence[Finding]], Pattern | None]
 
 
 def _suspects(table: RankTable, findings: Sequence[Finding]) -> list[int]:
@@ -62,7 +58,7 @@ def _mends(table: RankTable, column: int, misfit: Array, cost: float = 0) -> Arr
     return np.asarray((misfit < len(table.sims)) & (today - misfit - cost > _LEAST_GAIN))
 
 
-def _swapped(table: RankTable, columns: list[int], _: object) -> Pattern | None:
+def _swapped(table: RankTable, columns: list[int]) -> Diagnosis | None:
     partners = {}
     for column in columns:
         misfits = _misfit(table.truths, table.medians[:, [column]], table.widths[:, [column]])
@@ -75,10 +71,10 @@ def _swapped(table: RankTable, columns: list[int], _: object) -> Pattern | None:
         return None
     labels = [table.variables[column] for pair in pairs for column in pair]
     named = listed([f"{table.variables[a]} and {table.variables[b]}" for a, b in pairs])
-    return Pattern(labels, f"{named} are swapped: the estimates of each match the other's truth.")
+    return plotted(labels, f"{named} are swapped: the estimates of each match the other's truth.")
 
 
-def _opposite(table: RankTable, columns: list[int], _: object) -> Pattern | None:
+def _opposite(table: RankTable, columns: list[int]) -> Diagnosis | None:
     """A right model's estimates never fall as its truths rise."""
     r, p = rank_correlations(table.truths[:, columns], table.medians[:, columns])
     found = (r < -0.5) & (p * len(columns) < LEVEL)
@@ -86,16 +82,16 @@ def _opposite(table: RankTable, columns: list[int], _: object) -> Pattern | None
     if not labels:
         return None
     size = f"they correlate at {r.min():.2f}"
-    return Pattern(labels, f"{opposite(listed(labels))}: {size}. Look for a wrong sign.")
+    return plotted(labels, f"{opposite(listed(labels))}: {size}. Look for a wrong sign.")
 
 
 def opposite(who: str) -> str:
     return f"The estimates of {who} run opposite to the truth"
 
 
-def _unlearned(table: RankTable, columns: list[int], findings: Sequence[Finding]) -> Pattern | None:
+def _unlearned(found: Sequence[Finding], table: RankTable, columns: list[int]) -> Diagnosis | None:
     """The posterior stays where it is, while the ranks move with the data."""
-    items = {f.variable: f.fault.items for f in reversed(findings) if f.fault.items}
+    items = {f.variable: f.fault.items for f in reversed(found) if f.fault.items}
     labels = []
     for column in columns:
         label, ranked = table.variables[column], ~np.isnan(table.scores[:, column])
@@ -111,10 +107,10 @@ def _unlearned(table: RankTable, columns: list[int], findings: Sequence[Finding]
         f"{listed(labels)} {verb} nothing from the data, although there is evidence about {them} "
         f"in {the_items(informants[:3])}. Look for a term that the likelihood lacks."
     )
-    return Pattern(labels, message)
+    return plotted(labels, message)
 
 
-def _scaled(table: RankTable, columns: list[int], _: object) -> Pattern | None:
+def _scaled(table: RankTable, columns: list[int]) -> Diagnosis | None:
     factors = {table.variables[column]: _factor(table, column) for column in columns}
     found = {label: factor for label, factor in factors.items() if factor}
     if not found:
@@ -125,7 +121,7 @@ def _scaled(table: RankTable, columns: list[int], _: object) -> Pattern | None:
         f"The estimates of {listed(list(found))} are about {sizes} times the truth. Look for a "
         "constant factor: another unit, scale or link."
     )
-    return Pattern(list(found), message)
+    return plotted(list(found), message)
 
 
 def _factor(table: RankTable, column: int) -> float | None:

@@ -10,10 +10,11 @@ from scipy.special import chdtrc
 
 from sbcray.analysis.health import MOST_LOST
 from sbcray.analysis.table import RankTable
-from sbcray.diagnosis.patterns import LEVEL, Pattern
+from sbcray.diagnosis.patterns import LEVEL, plotted
 from sbcray.errors import counted, listed
 from sbcray.interfaces import LOG_DENSITY
 from sbcray.ranking.convergence import APART_RHAT
+from sbcray.records import Diagnosis
 from sbcray.values import Array
 
 _TAILS = 0.1, 0.2, 0.35, 0.5
@@ -93,7 +94,7 @@ def _departure(scores: Array) -> float:
     return float(np.square(scores).sum() - len(scores) * (1 + np.log(variance)))
 
 
-def chains_apart(stats: pd.DataFrame) -> Pattern | None:
+def chains_apart(stats: pd.DataFrame) -> Diagnosis | None:
     apart = stats[(stats["rhat"] > APART_RHAT) & (stats["name"] != LOG_DENSITY)]
     count, fits = apart["sim"].nunique(), stats["sim"].nunique()
     if count <= max(1, MOST_LOST * fits):
@@ -104,10 +105,10 @@ def chains_apart(stats: pd.DataFrame) -> Pattern | None:
         f"In {count:,} of {counted(fits, 'fit')} the chains stay in different places for "
         f"{listed(labels)}, as when each misses a mode."
     )
-    return Pattern(labels, message, "pairs")
+    return plotted(labels, message, "pairs")
 
 
-def missed_mode(table: RankTable, columns: list[int]) -> Pattern | None:
+def missed_mode(table: RankTable, columns: list[int]) -> Diagnosis | None:
     """Some fits are far off and the rest are right, with next to none between."""
     found = {}
     for column in columns:
@@ -124,4 +125,4 @@ def missed_mode(table: RankTable, columns: list[int]) -> Pattern | None:
         f"{listed(list(found))} is far from every draw, and the other fits are right, as when "
         "chains miss a mode."
     )
-    return Pattern(list(found), message)
+    return plotted(list(found), message)

@@ -135,16 +135,7 @@ class FittedSimulation:
                 [scalars], {name: truth}, {name: evaluation.draws()}, evaluation.epsilon
             )
         noise = self._noise(scalars, truth.size)
-        epsilon = np.full(truth.size, evaluation.epsilon)
-        columns = summarise_costly(
-            truth.ravel(),
-            evaluation.at,
-            evaluation.shape,
-            noise,
-            epsilon,
-            self.fit.independent,
-            thinning,
-        )
+        columns = summarise_costly(evaluation, noise, fit.independent, thinning)
         return Rows([self.sim], [scalars], columns)
 
     def _scalar_draws(

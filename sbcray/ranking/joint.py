@@ -28,49 +28,52 @@ _DRAWS_PER_RANK = 2 * ranks.DRAWS_PER_RANK
 _RESOLUTION = 1e-5  # where one scalar is a function of another, only rounding would decide
 
 
-class Joint(NamedTuple):
-    """A pair has two labels, and an array has its name twice. `size` counts the scalars."""
+class Members(NamedTuple):
+    """What a joint rank is of: a pair's two labels, or an array's name twice.
+
+    `size` counts the scalars. A store keeps these fields, and then the rank's `pit`.
+    """
 
     kind: str
     first: str
     second: str
     size: int
-    pit: float
+
+    @property
+    def label(self) -> str:
+        if self.kind == PAIR:
+            return f"{self.first} & {self.second}"
+        return f"{self.first}[{self.kind}]"
 
 
-Key = tuple[str, str, str, int]
-
-
-def joint_ranks(part: ScalarDraws, columns: Columns, seed: int) -> list[Joint]:
+def joint_ranks(part: ScalarDraws, columns: Columns, seed: int) -> list[tuple[object, ...]]:
     """Of one fit. `columns` are the stats of `part`."""
     if len(part.truth) < 2:
         return []
     pooled = kept_and_truth(part, columns)
     keys, [pits] = joint_pits(part.scalars, pooled[None], tie_stream(seed, part.sim, ""))
-    return [Joint(*key, pit) for key, pit in zip(keys, pits.tolist(), strict=True) if pit >= 0]
+    return [(*key, pit) for key, pit in zip(keys, pits.tolist(), strict=True) if pit >= 0]
 
 
 def joint_pits(
     scalars: list[Scalars], pooled: Array, rng: np.random.Generator
-) -> tuple[list[Key], Array]:
+) -> tuple[list[Members], Array]:
     """From `pooled`, shaped ``(fit, scalar, row)``. They are NaN where the members stand still."""
     centres, z = _standardised(pooled)
     moves = np.asarray(z.any(axis=2))
     labels = [label for one in scalars for label in one.labels]
     first, second = _pairs(tuple(_rows(scalars).values()))
-    keys = [(PAIR, labels[a], labels[b], 2) for a, b in zip(first, second, strict=True)]
+    keys = [Members(PAIR, labels[a], labels[b], 2) for a, b in zip(first, second, strict=True)]
     values, known = [_agreement(z[:, first], z[:, second])], [moves[:, first] & moves[:, second]]
     for name, rows in _arrays(scalars).items():
-        keys += [(kind, name, name, rows.stop - rows.start) for kind in POOLED]
+        keys += [Members(kind, name, name, rows.stop - rows.start) for kind in POOLED]
         values.append(_pooled(z[:, rows], centres[:, rows], moves[:, rows]))
         known.append(np.repeat(moves[:, rows].any(axis=1, keepdims=True), len(POOLED), axis=1))
 
     rounded = np.rint(np.concatenate(values, axis=1) / _RESOLUTION)
     truth = rounded[..., -1:]
-    below, tied = (
-        np.count_nonzero(rounded < truth, axis=2),
-        np.count_nonzero(rounded == truth, axis=2),
-    )
+    below = np.count_nonzero(rounded < truth, axis=2)
+    tied = np.count_nonzero(rounded == truth, axis=2)
     pits = (below + rng.random(below.shape) * tied) / rounded.shape[2]
     return keys, np.where(np.hstack(known), pits, np.nan)
 
@@ -117,9 +120,8 @@ def _standardised(pooled: Array) -> tuple[Array, Array]:
         deviations = pooled - centres[..., None]
         sds = np.sqrt(np.square(deviations).mean(axis=-1))
         usable = np.isfinite(sds) & (sds > 0) & (pooled != pooled[..., :1]).any(axis=-1)
-        return np.where(usable, centres, 0), np.where(
-            usable[..., None], deviations / sds[..., None], 0
-        )
+        z = deviations / sds[..., None]
+    return np.where(usable, centres, 0), np.where(usable[..., None], z, 0)
 
 
 @lru_cache(maxsize=64)

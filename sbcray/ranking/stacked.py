@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from sbcray.ranking.fitted import Rows, ScalarDraws, lined_up
-from sbcray.ranking.joint import Key, joint_pits, kept_and_truth
+from sbcray.ranking.joint import Members, joint_pits, kept_and_truth
 from sbcray.ranking.scalars import scalars_of
 from sbcray.ranking.stats import summarise
 from sbcray.store.batch import FITS
@@ -15,7 +15,7 @@ from sbcray.values import Array
 
 def ranked_stack(
     sims: range, truth: Mapping[str, Array], draws: Mapping[str, Array], rng: np.random.Generator
-) -> tuple[Rows, list[Key], Array]:
+) -> tuple[Rows, list[Members], Array]:
     """The stats and joint ranks of these rows of the arrays."""
     count, rows = len(sims), slice(sims.start, sims.stop)
     scalars = [scalars_of(name, values.shape[1:]) for name, values in truth.items() if values.size]
@@ -33,7 +33,7 @@ def ranked_stack(
     return Rows([sim for sim in sims for _ in scalars], scalars * count, columns), keys, pits
 
 
-def joint_column(keys: list[Key], pits: Array) -> pa.Array:
+def joint_column(keys: list[Members], pits: Array) -> pa.Array:
     """The fits' column `joint`, with no Python object for each rank."""
     kind, known = FITS.field("joint").type, ~np.isnan(pits)
     members = pa.array([(*key, None) for key in keys], kind.value_type).take(np.nonzero(known)[1])

@@ -1,12 +1,12 @@
 """From the truths and draws of some scalars to their columns of `Results.stats`."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from sbcray.ranking import ranks
 from sbcray.ranking.convergence import unreliable
+from sbcray.ranking.derived import Evaluation
 from sbcray.ranking.diagnostics import describe, smaller_ess
 from sbcray.ranking.rounding import with_exact_constants
 from sbcray.values import Array
@@ -42,22 +42,17 @@ def summarise(
 
 
 def summarise_costly(
-    truth: Array,
-    evaluate: Callable[[Array], Array],
-    shape: tuple[int, int],
-    noise: Array,
-    epsilon: Array,
-    independent: bool,
-    thinning: Thinning | None = None,
+    evaluation: Evaluation, noise: Array, independent: bool, thinning: Thinning | None
 ) -> Columns:
     """Like `summarise`, for draws that are computed one at a time.
 
-    `evaluate` maps positions in the joined chains to values shaped ``(scalar, *positions.shape)``.
     Thinning lowers ESS, so a thinned probe that earns every rank settles the matter.
     """
+    truth, shape = evaluation.truth.ravel(), evaluation.shape
+    epsilon = np.full(truth.size, evaluation.epsilon)
 
     def draws_at(positions: Array) -> Array:
-        return with_exact_constants(truth, evaluate(positions), epsilon)
+        return with_exact_constants(truth, evaluation.at(positions), epsilon)
 
     grid = np.arange(shape[0] * shape[1]).reshape(shape)
     if independent:

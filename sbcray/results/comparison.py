@@ -34,19 +34,13 @@ def compare(view: View, reference: str | None) -> pd.DataFrame:
 
 def _worst_errors(table: RankTable) -> dict[str, float]:
     """The largest bias, in posterior sd, and the posterior sd's largest factor over a right one."""
-    errors = [
-        table.errors(column) for column, name in enumerate(table.names) if name != LOG_DENSITY
-    ]
-    errors = [each for each in errors if len(each) > 1]
+    columns = [column for column, name in enumerate(table.names) if name != LOG_DENSITY]
+    errors = [each for each in map(table.errors, columns) if len(each) > 1]
+    bias = max((-each.mean() for each in errors), key=abs, default=np.nan)
     with np.errstate(divide="ignore"):
-        biases, scales = (
-            [-each.mean() for each in errors],
-            [1 / each.std(ddof=1) for each in errors],
-        )
-        return {
-            "bias": max(biases, key=abs, default=np.nan),
-            "scale": max(scales, key=lambda scale: abs(np.log(scale)), default=np.nan),
-        }
+        scales = [1 / each.std(ddof=1) for each in errors]
+        scale = max(scales, key=lambda scale: abs(np.log(scale)), default=np.nan)
+    return {"bias": bias, "scale": scale}
 
 
 def _distance(stats: pd.DataFrame, reference: pd.DataFrame) -> float:

@@ -46,11 +46,8 @@ def as_html(view: View) -> str:
     story = Narrative.of(view)
 
     def items(texts: list[str]) -> str:
-        return (
-            "<ul>" + "".join(f"<li>{escape(text)}</li>" for text in texts) + "</ul>"
-            if texts
-            else ""
-        )
+        listed = "".join(f"<li>{escape(text)}</li>" for text in texts)
+        return f"<ul>{listed}</ul>" if texts else ""
 
     colour = _COLOURS[story.status]
     parts = [

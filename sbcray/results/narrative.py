@@ -103,15 +103,14 @@ def _headline(view: View) -> str:
 
 def _diagnosed(diagnosis: Diagnosis, view: View) -> Point:
     several_backends = len(view.sets) > 1
-    place = (
-        f"The {diagnosis.part}" if diagnosis.part else listed(diagnosis.variables) or "The model"
-    )
-    if diagnosis.line:
-        place = (
-            f"{near(diagnosis.file)}:{diagnosis.line}"
-            if diagnosis.file
-            else f"line {diagnosis.line}"
-        )
+    if diagnosis.line and diagnosis.file:
+        place = f"{near(diagnosis.file)}:{diagnosis.line}"
+    elif diagnosis.line:
+        place = f"line {diagnosis.line}"
+    elif diagnosis.part:
+        place = f"The {diagnosis.part}"
+    else:
+        place = listed(diagnosis.variables) or "The model"
     subject = f"{diagnosis.backend}: {place}" if several_backends else place
     notes = [diagnosis.message]
     if diagnosis.plot:

@@ -117,8 +117,6 @@ class StoredFit:
 
 
 def _short(value: object) -> str:
-    return (
-        f"{value:.4g}"
-        if isinstance(value, float)
-        else " ".join(str(value).partition("\n\nTraceback")[0].split())
-    )
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    return " ".join(str(value).partition("\n\nTraceback")[0].split())

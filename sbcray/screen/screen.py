@@ -45,9 +45,7 @@ class Screen:
         self._prior: Density | None = None
         self._steps, self._always_fails = Steps(), False
         layouts = self._learn_steps(pilots)
-        self.parameters = frozenset(
-            k for k, places in layouts[0].coordinates.items() if len(places)
-        )
+        self.parameters = frozenset(_parameters(layouts[0]))
         self.statements = model.statements(self._pilot.data)
         self.declarations = model.declarations()
         self.varying = varying_items([pilot.data for pilot in pilots])
@@ -70,12 +68,16 @@ class Screen:
 
     def _require_a_density(self, pilots: list[Simulation]) -> None:
         """One error in evaluating a truth is no proof of a bug, but an error at every truth is."""
-        outcomes = set()
+        raised = False
         for pilot in pilots:
-            outcomes.add(self._outcome(pilot))
-            if outcomes & {"ranked", "outside"}:
+            try:
+                if self.lattices(0, pilot):
+                    return
+            except OutsideSupport:
                 return
-        self._always_fails = "error" in outcomes and bool(self.statements) and len(pilots) == PILOTS
+            except (ValueError, RuntimeError, OverflowError):
+                raised = True
+        self._always_fails = raised and bool(self.statements) and len(pilots) == PILOTS
         if not self._always_fails:
             raise NoDensity("Its density cannot be evaluated at the truths.")
 
@@ -106,20 +108,8 @@ class Screen:
             if position is not None:
                 self._steps.add(sim, density, position, self._directions_in(density, alone))
 
-    def _outcome(self, simulation: Simulation) -> str:
-        try:
-            return "ranked" if self.lattices(0, simulation) else "on a bound"
-        except OutsideSupport:
-            return "outside"
-        except (ValueError, RuntimeError, OverflowError):
-            return "error"
-
     def density(self, data: Values, statements: tuple[int, ...] | None = None) -> Density:
         return self.model.density(data, statements=statements)
-
-    def density_without(self, statement: int, data: Values) -> Density:
-        rest = tuple(index for index in range(len(self.statements)) if index != statement)
-        return self.density(data, rest)
 
     @property
     def prior(self) -> Density:
@@ -127,10 +117,6 @@ class Screen:
         if self._prior is None:
             self._prior = self.density(self._pilot.data, self.parts.prior)
         return self._prior
-
-    def prior_without(self, statement: int) -> Density:
-        rest = tuple(index for index in self.parts.prior if index != statement)
-        return self.density(self._pilot.data, rest)
 
     def targets_of(self, truth: Values) -> Values:
         """The values of its directions, for predictions to learn."""
@@ -189,12 +175,14 @@ def outside_support(sim: int) -> Rows:
     return Rows([sim], [scalars_of(LOG_DENSITY, ())], columns)
 
 
+def _parameters(layout: Layout) -> list[str]:
+    return [name for name, places in layout.coordinates.items() if len(places)]
+
+
 def _require_parameters(density: Density, truth: Values) -> None:
-    names = [name for name, places in density.layout.coordinates.items() if len(places)]
-    if not names:
+    if not (names := _parameters(density.layout)):
         raise NoDensity("It has no parameters.")
-    lacking = [name for name in names if name not in truth]
-    if lacking:
+    if lacking := [name for name in names if name not in truth]:
         raise NoDensity(
             f"The truth lacks its parameter {quoted(lacking)}: have the generator return that too."
         )

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import logsumexp
 
-from sbcray.analysis.checks.record import Ranks
+from sbcray.analysis.checks.record import Bet, Ranks
 from sbcray.analysis.table import MOST_COVARIATES, first_varying
 from sbcray.prediction.predictor import FURTHEST
 from sbcray.ranking.ranks import CELL_SCORES, CELLS, UNUSED
@@ -21,29 +21,23 @@ _GRID = np.linspace(-FURTHEST, FURTHEST, 501)
 _LOG_MOMENT = logsumexp(_GRID[:, None] * CELL_SCORES, axis=1) - np.log(CELLS)
 
 
-class FixedBet:
+class FixedBet(Bet):
     """That ranks fall in the cells with the chances in one of the rows of `chances`."""
 
     def __init__(self, stake: float, chances: Array) -> None:
+        super().__init__(stake)
         self._log_ratios = np.log(CELLS * chances.reshape(-1, CELLS)).T
-        self._stake = stake
-
-    def __call__(self, quantities: int, covariates: int) -> "FixedBet":
-        return self  # it learns nothing, so one serves every study
+        self.wagers = self._log_ratios.shape[1]
 
     def log_gains(self, ranks: Ranks) -> Array:
         return np.asarray(self._log_ratios[ranks.cells])
 
-    def stakes(self) -> Array:
-        wagers = self._log_ratios.shape[1]
-        return np.full(wagers, self._stake / wagers)
 
-
-class HistogramBet:
+class HistogramBet(Bet):
     """That ranks keep falling where they have so far."""
 
-    def __init__(self, stake: float, quantities: int, covariates: int) -> None:
-        self._stake, self._counts = stake, np.zeros((quantities, _BINS))
+    def start(self, quantities: int, covariates: int) -> None:
+        self._counts = np.zeros((quantities, _BINS))
 
     def log_gains(self, ranks: Ranks) -> Array:
         cells = ranks.cells[..., None]
@@ -54,47 +48,36 @@ class HistogramBet:
         in_all = earlier.sum(axis=2) + _BINS * _PRIOR_COUNT
         return np.asarray(np.log(_BINS * in_bin / in_all)[..., None])
 
-    def stakes(self) -> Array:
-        return np.array([self._stake])
 
-
-class CentreBet:
+class CentreBet(Bet):
     """That a rank's score moves with its own fit's centre."""
 
-    def __init__(self, stake: float, quantities: int, covariates: int) -> None:
-        self._stake, self._scale = stake, _Scaler(quantities)
+    wagers = len(_TILTS)
+
+    def start(self, quantities: int, covariates: int) -> None:
+        self._scale = _Scaler(quantities)
 
     def log_gains(self, ranks: Ranks) -> Array:
         return _tilted(self._scale(ranks.centres), CELL_SCORES[ranks.cells], _TILTS)
 
-    def stakes(self) -> Array:
-        return np.full(len(_TILTS), self._stake / len(_TILTS))
 
-
-class PredictionBet:
+class PredictionBet(Bet):
     """That a rank's score goes where the data alone predict."""
 
-    def __init__(self, stake: float) -> None:
-        self._stake = stake
-
-    def __call__(self, quantities: int, covariates: int) -> "PredictionBet":
-        return self
+    wagers = len(_TRUST)
 
     def log_gains(self, ranks: Ranks) -> Array:
         return _tilted(np.nan_to_num(ranks.predicted), CELL_SCORES[ranks.cells], _TRUST)
 
-    def stakes(self) -> Array:
-        return np.full(len(_TRUST), self._stake / len(_TRUST))
 
-
-class CovariateBet:
+class CovariateBet(Bet):
     """That a rank's score moves with one of the covariates that vary in the untilted simulations.
 
     Until those are past every wager stands at 1, so choosing among the covariates is no peeking.
     """
 
-    def __init__(self, stake: float, quantities: int, covariates: int) -> None:
-        self._stake, self._scale = stake, _Scaler(covariates)
+    def start(self, quantities: int, covariates: int) -> None:
+        self._scale = _Scaler(covariates)
         self._first = np.empty((0, covariates))
         self._slots = max(1, min(covariates, MOST_COVARIATES))
 
@@ -108,7 +91,7 @@ class CovariateBet:
     def stakes(self) -> Array:
         count = max(1, len(first_varying(self._first)))
         active = np.repeat(np.arange(self._slots) < count, len(_TILTS))
-        return np.asarray(self._stake * active / active.sum())
+        return np.asarray(self.stake * active / active.sum())
 
 
 def _tilted(covariate: Array, scores: Array, tilts: Array) -> Array:

@@ -4,7 +4,6 @@ Uniform ranks alone pass a fit that ignores its data: the prior is calibrated to
 """
 
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 from scipy.special import betainc
@@ -68,7 +67,7 @@ SHRINKAGE = Test(
     share=0.2,
     statistic=_shrinkage_statistic,
     explain=_explain_shrinkage,
-    bets=(partial(CentreBet, 0.2),),
+    bets=(CentreBet(0.2),),
 )
 
 
@@ -136,7 +135,7 @@ DATA = Test(
     share=0.2,
     statistic=_data_statistic,
     explain=_explain_data,
-    bets=(partial(CovariateBet, 0.1), PredictionBet(0.1)),
+    bets=(CovariateBet(0.1), PredictionBet(0.1)),
 )
 
 

@@ -1,8 +1,11 @@
 """What a test is made of."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
+
+import numpy as np
 
 from sbcray.analysis.findings import MISMATCHED, Explanation
 from sbcray.analysis.table import RankTable
@@ -26,14 +29,24 @@ class Ranks(NamedTuple):
     covariates: Array
 
 
-class Bet(Protocol):
+class Bet(ABC):
     """Wagers on the next ranks, none of which gains on average under a right model."""
 
+    wagers = 1
+
+    def __init__(self, stake: float) -> None:
+        self.stake = stake
+
+    def start(self, quantities: int, covariates: int) -> None:  # noqa: B027
+        """Runs on a copy for each study, to set up what the bet learns from earlier ranks."""
+
+    @abstractmethod
     def log_gains(self, ranks: Ranks) -> Array:
         """For the next simulations, shaped ``(simulation, quantity, wager)``."""
 
     def stakes(self) -> Array:
         """What is put on each wager."""
+        return np.full(self.wagers, self.stake / self.wagers)
 
 
 Explain = Callable[[RankTable, int, Statistic], Explanation]
@@ -47,7 +60,7 @@ class Test:
         statistic: Given a table, and the p-value above which 1 will do, if that saves work.
         explain: The fault behind a rejection in one column of the table.
         explain_density: The same where that column is the log density.
-        bets: For stopping early. Each is made from the numbers of quantities and covariates.
+        bets: For stopping early.
     """
 
     name: str
@@ -55,4 +68,4 @@ class Test:
     statistic: Callable[[RankTable, float], Statistic]
     explain: Explain
     explain_density: Explain = lambda *_: Explanation(MISMATCHED)
-    bets: tuple[Callable[[int, int], Bet], ...] = ()
+    bets: tuple[Bet, ...] = ()

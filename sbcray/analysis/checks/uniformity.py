@@ -170,5 +170,5 @@ SHAPE = Test(
     share=0.1,
     statistic=_shape_statistic,
     explain=_explain_shape,
-    bets=(partial(HistogramBet, 0.05),),
+    bets=(HistogramBet(0.05),),
 )
