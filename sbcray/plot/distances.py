@@ -10,7 +10,6 @@ from sbcray.errors import SBCError, counted
 from sbcray.plot.panels import view_of
 from sbcray.plot.style import BAND, GUIDE, Figure, Labels, Style, Words, colour_of
 from sbcray.ranking.ranks import CELLS
-from sbcray.ranking.scalars import as_patterns
 from sbcray.results import filters
 from sbcray.results.narrative import left_out
 from sbcray.results.view import HasView, View
@@ -34,7 +33,7 @@ def tarp(
     `stats`, and distances are then on the quantities' own scale. By default each quantity is
     scaled to the range of its truths, and the points are uniform in that box.
     """
-    view = filters.select(view_of(results), as_patterns(variables), None)
+    view = filters.select(view_of(results), variables)
     shares = {backend: _shares_nearer(view, backend, references) for backend in view.sets}
     fewest = min(map(len, shares.values()))
     notes = [

@@ -9,7 +9,6 @@ from matplotlib.ticker import NullFormatter
 from sbcray.errors import SBCError, counted, quoted, whole_number
 from sbcray.plot.panels import view_of
 from sbcray.plot.style import COLOURS, FAULT, Figure, Labels, Style, Words, dots, text
-from sbcray.ranking.scalars import as_patterns, scalars_of
 from sbcray.results import display, filters
 from sbcray.results.stored_fit import StoredFit
 from sbcray.results.view import HasView, View
@@ -38,7 +37,7 @@ def pairs(
     is True for all that are positive.
     """
     view = view_of(results)
-    view = filters.select(view, as_patterns(variables), view.one_backend(backend))
+    view = filters.select(view, variables, view.one_backend(backend))
     fit = StoredFit(view, _worst_fit(view) if sim is None else sim, None)
     fit.require_ok()
     fit = fit.unweighted()
@@ -83,7 +82,7 @@ def _logged(
     }
     if isinstance(log, bool):
         return positive if log else set()
-    stats = filters.select(view, as_patterns(log), None).stats
+    stats = filters.select(view, log).stats
     asked = set(stats["variable"]) & quantities.keys()
     if others := sorted(asked - positive):
         raise SBCError(f"A log scale needs positive values, but {quoted(others)} has others.")
@@ -102,15 +101,8 @@ def _quantities(
     view: View, fit: StoredFit, most: int
 ) -> tuple[dict[str, tuple[float, Array]], int]:
     stats = view.stats[view.stats["sim"] == fit.sim]
-    available = {}
-    for name in stats["name"].unique():
-        if values := fit.quantity(name):
-            truth, draws = values
-            scalars = scalars_of(name, truth.shape, fit.coords)
-            flat = draws.reshape(*draws.shape[:2], -1).astype(float)
-            for position, label in enumerate(scalars.labels):
-                available[label] = float(truth.flat[position]), flat[:, :, position]
-    stats = stats[stats["variable"].isin(available)]
+    available = {name: found for name in stats["name"].unique() if (found := fit.quantity(name))}
+    stats = stats[stats["name"].isin(list(available))]
     if stats.empty:
         raise SBCError("None of these quantities has stored draws. Choose parameters.")
     if (tested := stats["variable"].isin(view.verdict.ranking)).any():
@@ -118,7 +110,11 @@ def _quantities(
     shown = stats
     if len(stats) > most:
         shown = stats.sort_values("rhat", ascending=False, kind="stable").head(most)
-    return {label: available[label] for label in shown["variable"]}, len(stats) - len(shown)
+    quantities = {}
+    for label, name, index in zip(shown["variable"], shown["name"], shown["index"], strict=True):
+        truth, draws = available[name]
+        quantities[label] = float(truth[*index]), draws[:, :, *index].astype(float)
+    return quantities, len(stats) - len(shown)
 
 
 def _marginal(axes: Axes, truth: float, draws: Array) -> None:

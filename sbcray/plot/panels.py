@@ -12,7 +12,6 @@ from sbcray.analysis.findings import Finding
 from sbcray.analysis.table import RankTable
 from sbcray.errors import SBCError, counted, whole_number
 from sbcray.plot.style import FAULT, Figure, Labels, Style, Words, colour_of, text
-from sbcray.ranking.scalars import as_patterns
 from sbcray.results import display, filters
 from sbcray.results.narrative import left_out
 from sbcray.results.view import HasView, View
@@ -111,7 +110,7 @@ class Plot:
         self, view: View, variables: str | Iterable[str] | None, overlay: bool, most: int
     ) -> tuple[dict[str, list[Series]], list[str]]:
         """The series of each panel, and a note on what is left out."""
-        selected = filters.select(view, as_patterns(variables), None)
+        selected = filters.select(view, variables)
         stats = selected.stats.drop_duplicates("variable")
         if self.only and not stats.empty:
             stats = stats[stats["variable"].isin(self.only(selected))]

@@ -1,8 +1,8 @@
 """The scalars inside a named value: their labels, and choosing among them by pattern."""
 
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from functools import lru_cache
 
 import numpy as np
@@ -38,18 +38,13 @@ def chosen(patterns: Patterns, name: str, label: str) -> bool:
     """Only ``*`` and ``?`` are special in a pattern, since labels hold brackets."""
     if patterns is None:
         return True
-    return any(_regex(p).fullmatch(text) for p in patterns for text in (name, label))
+    return any(fnmatchcase(text, p.replace("[", "[[]")) for p in patterns for text in (name, label))
 
 
 def unmatched(patterns: Patterns, scalars: Iterable[tuple[str, str]]) -> list[str]:
     """The patterns that choose none of these ``(name, label)`` pairs."""
     pairs = list(scalars)
     return [p for p in patterns or () if not any(chosen((p,), *pair) for pair in pairs)]
-
-
-@lru_cache(maxsize=256)
-def _regex(pattern: str) -> re.Pattern[str]:
-    return re.compile(re.escape(pattern).replace(r"\*", ".*").replace(r"\?", "."), re.DOTALL)
 
 
 def scalars_of(

@@ -12,11 +12,13 @@ import pandas as pd
 
 from sbcray.errors import SBCError, headline, quoted
 from sbcray.ranking.levels import Choice, as_choice, assign, left_out
-from sbcray.ranking.scalars import Patterns, chosen, unmatched
+from sbcray.ranking.scalars import as_patterns, chosen, unmatched
 from sbcray.results.view import View, public
 from sbcray.store.manifest import Dropped
 from sbcray.usercode.arguments import DataRule, refuse_parameters
 from sbcray.values import Array
+
+Names = str | Iterable[str] | None
 
 
 def where(view: View, rule: str | Callable[..., Any], scope: dict[str, Any]) -> View:
@@ -82,12 +84,11 @@ def _source(function: Callable[..., Any]) -> str:
     return head + lines[(spans[0][0] or 0) - 1].encode()[start:end].decode(errors="replace")
 
 
-def select(view: View, patterns: Patterns, backends: str | Iterable[str] | None) -> View:
+def select(view: View, variables: Names, backends: Names = None) -> View:
+    patterns = as_patterns(variables)
     if backends is not None:
-        names = [
-            view.one_backend(name)
-            for name in ([backends] if isinstance(backends, str) else backends)
-        ]
+        asked = [backends] if isinstance(backends, str) else backends
+        names = [view.one_backend(name) for name in asked]
         if not names:
             raise SBCError(f"backend must name one or more of {quoted(view.sets)}.")
         view = replace(

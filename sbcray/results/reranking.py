@@ -1,7 +1,7 @@
 """New ranks from stored draws: derived quantities, and fixed thinning."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
 import pandas as pd
@@ -10,53 +10,24 @@ from sbcray.analysis.table import to_frame
 from sbcray.errors import SBCError, counted, quoted, within
 from sbcray.interfaces import LOG_DENSITY
 from sbcray.ranking.derived import Derived
-from sbcray.ranking.fitted import FittedSimulation, Rows, ScalarDraws, columns_of, rows_of
+from sbcray.ranking.fitted import Rows, ScalarDraws, columns_of, rows_of
 from sbcray.ranking.stats import Thinning
-from sbcray.results.view import View
+from sbcray.results.view import Origin, View
 from sbcray.store.batch import stats_table
-from sbcray.values import Array
-
-Ranker = Callable[[FittedSimulation, tuple[float, Array] | None], Iterator[ScalarDraws | Rows]]
 
 
 def derive(view: View, quantities: tuple[Derived, ...]) -> View:
     taken = {*view.stats["name"].unique(), *view.stats["variable"].unique()}
     if twice := [quantity.name for quantity in quantities if quantity.name in taken]:
         raise SBCError(f"There is already a quantity called {quoted(twice)}. Choose another name.")
-
-    def ranker(fitted: FittedSimulation, _: object) -> Iterator[ScalarDraws | Rows]:
-        return (fitted.derived(quantity, view.thinning) for quantity in quantities)
-
-    new = _stats(view, ranker, "derive")
-    derived = view.derived | {quantity.name: quantity for quantity in quantities}
-    return replace(view, stats=in_order(view, [view.stats, new]), derived=derived)
+    new = {quantity.name: quantity for quantity in quantities}
+    view = replace(view, derived=view.derived | new)
+    return replace(view, stats=in_order(view, [view.stats, _stats(view, list(new), "derive")]))
 
 
 def thin(view: View, thinning: Thinning) -> View:
-    names = list(view.stats["name"].unique())
-    # Simulations may differ in their parameters, as those of several models do.
-    firsts = view.fits[view.fits["sim"].isin(view.stats.drop_duplicates("name")["sim"])]
-    parameters = {name for origin in view.origins(firsts) for name in view.simulation(origin).truth}
-
-    def ranker(
-        fitted: FittedSimulation, density: tuple[float, Array] | None
-    ) -> Iterator[ScalarDraws | Rows]:
-        has = (fitted.fit.draws.keys() | fitted.fit.probabilities.keys()) - view.derived.keys()
-        scalars = fitted.scalars(tuple(name for name in names if name in has))
-        yield from filter(None, [fitted.parameters(scalars), *fitted.exact(scalars)])
-        for name in names:
-            if name in view.derived:
-                yield fitted.derived(view.derived[name], thinning)
-            elif name == LOG_DENSITY and density:
-                yield fitted.log_density(*density)
-            elif name not in {*parameters, LOG_DENSITY}:
-                raise SBCError(
-                    f'"{name}" was derived, and its function is not stored, so it cannot be '
-                    "thinned. Leave it out with select, then derive it again."
-                )
-
     view = replace(view, thinning=thinning)
-    stats = _stats(view, ranker, "thin")
+    stats = _stats(view, list(view.stats["name"].unique()), "thin")
     stats = stats[stats["variable"].isin(view.stats["variable"].unique())]
     keys, kept = ["backend", "sim", "variable"], ["predicted", "informants", "diverging_at"]
     stats = stats.drop(columns=kept).merge(view.stats[keys + kept], "left", on=keys)
@@ -84,14 +55,34 @@ def in_order(view: View, frames: list[pd.DataFrame]) -> pd.DataFrame:
     return ordered.drop(columns="_place").reset_index(drop=True)
 
 
-def _stats(view: View, ranker: Ranker, verb: str) -> pd.DataFrame:
+def _stats(view: View, names: list[str], verb: str) -> pd.DataFrame:
+    """Those of these names, ranked anew from every stored fit."""
+    # Simulations may differ in their parameters, as those of several models do.
+    firsts = view.fits[view.fits["sim"].isin(view.stats.drop_duplicates("name")["sim"])]
+    parameters = {name for origin in view.origins(firsts) for name in view.simulation(origin).truth}
+
+    def ranked(origin: Origin) -> Iterator[ScalarDraws | Rows]:
+        fitted, density = view.fitted(origin)
+        has = (fitted.fit.draws.keys() | fitted.fit.probabilities.keys()) - view.derived.keys()
+        scalars = fitted.scalars(tuple(name for name in names if name in has))
+        yield from filter(None, [fitted.parameters(scalars), *fitted.exact(scalars)])
+        for name in names:
+            if name in view.derived:
+                yield fitted.derived(view.derived[name], view.thinning)
+            elif name == LOG_DENSITY and density:
+                yield fitted.log_density(*density)
+            elif name not in {*parameters, LOG_DENSITY}:
+                raise SBCError(
+                    f'"{name}" was derived, and its function is not stored, so it cannot be '
+                    "thinned. Leave it out with select, then derive it again."
+                )
+
     def items(backend: str) -> Iterator[ScalarDraws | Rows]:
         view.require_draws(backend, verb)
         fits = view.of_backend(view.fits, backend)
         for origin in view.origins(fits[fits["status"] == "ok"]):
             with within(f'Simulation {origin.sim}, backend "{backend}"'):
-                ranked = list(ranker(*view.fitted(origin)))
-            yield from ranked
+                yield from ranked(origin)
 
     frames = []
     for backend in view.sets:

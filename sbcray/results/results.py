@@ -13,7 +13,6 @@ from sbcray.analysis.verdict import Verdict
 from sbcray.errors import SBCError, whole_number
 from sbcray.ranking.derived import as_derived
 from sbcray.ranking.levels import Choice
-from sbcray.ranking.scalars import as_patterns
 from sbcray.ranking.stats import Thinning
 from sbcray.results import (
     arviz,
@@ -86,7 +85,7 @@ class Results:
     ) -> "Results":
         """Only some quantities, by name, label, glob pattern or level; or only some backends."""
         view = self.view if levels is None else filters.select_levels(self.view, levels)
-        return Results(filters.select(view, as_patterns(variables), backend))
+        return Results(filters.select(view, variables, backend))
 
     def derive(self, /, **functions: Callable[..., Any]) -> "Results":
         """Rank more quantities, computed from the stored draws.

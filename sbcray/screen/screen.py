@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -42,7 +43,6 @@ class Screen:
     ) -> None:
         self.model, self._seed, self._pilot = model, seed, pilots[0]
         self._directions: dict[object, list[Direction]] = {}
-        self._prior: Density | None = None
         self._steps, self._always_fails = Steps(), False
         layouts = self._learn_steps(pilots)
         self.parameters = frozenset(_parameters(layouts[0]))
@@ -82,7 +82,8 @@ class Screen:
             raise NoDensity("Its density cannot be evaluated at the truths.")
 
     def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"_prior": None, "_any_density": None}  # which are compiled
+        """Without its densities, which are compiled."""
+        return {name: value for name, value in vars(self).items() if not isinstance(value, Density)}
 
     def _learn_steps(self, pilots: list[Simulation]) -> list[Layout]:
         layouts, errors = [], []
@@ -111,12 +112,10 @@ class Screen:
     def density(self, data: Values, statements: tuple[int, ...] | None = None) -> Density:
         return self.model.density(data, statements=statements)
 
-    @property
+    @cached_property
     def prior(self) -> Density:
         """It reads no data that differ between simulations, so it is bound once."""
-        if self._prior is None:
-            self._prior = self.density(self._pilot.data, self.parts.prior)
-        return self._prior
+        return self.density(self._pilot.data, self.parts.prior)
 
     def targets_of(self, truth: Values) -> Values:
         """The values of its directions, for predictions to learn."""
