@@ -17,7 +17,6 @@ from benchmarks.zoo import stan_models
 from sbcray.backends import Stan
 from sbcray.backends.stan import syntax as stan
 from sbcray.backends.stan.printer import statement_text
-from sbcray.backends.stan.slicing import names_in
 from sbcray.interfaces import prepared
 from sbcray.screen.support import position_of
 
@@ -104,7 +103,7 @@ def candidates(name, program):
         sides = [
             node.arguments[0] if at else node.variate for node, _, at in densities_in(statement)
         ]
-        names = {name for side in sides for name in names_in(side)[:1]}
+        names = {name for side in sides for name in stan.names_in(side)[:1]}
         is_prior = names and names <= set(program.declared("parameters"))
         text = "\n".join([*lines[: line - 1], *new, *lines[line:]])
         return Mutant(name, rule, text, "prior" if is_prior else "likelihood", right)

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from sbcray.backends.stan import syntax as stan
 from sbcray.backends.stan.program import StanProgram
-from sbcray.backends.stan.slicing import assigned_by, names_in, values_in
 
 COMPUTING = "transformed data", "transformed parameters", "model"
 
@@ -50,10 +49,10 @@ class Flow:
 
     def _note(self, body: stan.Body, control: tuple[stan.Expression, ...]) -> None:
         for node in body:
-            name = assigned_by(node)
+            name = stan.assigned_by(node)
             if name and name != "target":  # or each `target +=` would read what all others do
                 own = node.over if isinstance(node, stan.For) else node
-                self.steps[name].append(Step(node, names_in((own, control))))
+                self.steps[name].append(Step(node, stan.names_in((own, control))))
             match node:
                 case stan.If(condition, then, otherwise):
                     self._note(then + otherwise, (*control, condition))
@@ -70,7 +69,7 @@ class Flow:
 
     def formulas(self, root: object) -> tuple[stan.Expression, ...]:
         """What is assigned to the variables that a part of the program depends on."""
-        return tuple(step.value for step in self.feeding(names_in(root)) if step.value)
+        return tuple(step.value for step in self.feeding(stan.names_in(root)) if step.value)
 
     def read(self, names: Iterable[str]) -> frozenset[str]:
         """The parameters and data that these names depend on."""
@@ -81,11 +80,11 @@ class Flow:
 
     def parameters_in(self, root: object) -> frozenset[str]:
         """The parameters that a part of the program depends on."""
-        return self.read(names_in(root)) & self.parameters
+        return self.read(stan.names_in(root)) & self.parameters
 
     def values(self, root: object) -> frozenset[str]:
         """The parameters and data whose values make an expression, indices aside."""
-        direct = partial(values_in, indices=False)
+        direct = partial(stan.values_in, indices=False)
         return self.roots.intersection(self._reached(direct(root), lambda s: direct(s.result)))
 
     def _reached(self, names: Iterable[str], inputs: Callable[[Step], Iterable[str]]) -> list[str]:

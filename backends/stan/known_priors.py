@@ -14,18 +14,11 @@ from sbcray.backends.stan.derived.inverses import DRAWN
 from sbcray.backends.stan.derived.nodes import Term
 from sbcray.backends.stan.derived.reading import Reading
 from sbcray.backends.stan.derived.replicate import TALLY, tallying
-from sbcray.backends.stan.derived.shapes import is_plain, picked_from
-from sbcray.backends.stan.derived.simulator import is_bounded
+from sbcray.backends.stan.derived.shapes import picked_from
 from sbcray.backends.stan.derived.sums import added, left_sides, log_share
-from sbcray.backends.stan.derived.writing import (
-    NO_LIMITS,
-    bounds_of,
-    is_halved,
-    with_draws,
-)
+from sbcray.backends.stan.derived.writing import NO_LIMITS, bounds_of, is_halved, with_draws
 from sbcray.backends.stan.engine import Engine
 from sbcray.backends.stan.flow import Flow
-from sbcray.backends.stan.slicing import names_in
 from sbcray.backends.stan.statements import declarations_of, statement_of
 from sbcray.usercode.fingerprint import fingerprint
 from sbcray.values import Values
@@ -91,7 +84,7 @@ class KnownPriors:
             counts = np.asarray(tally.get(name + TALLY, 1))  # there is none if it has no elements
             if (counts == 1).all():
                 known.add(name)
-            elif not (counts.all() or is_bounded(self._kinds[name]) or name in self.cut):
+            elif not (counts.all() or self._kinds[name].is_bounded() or name in self.cut):
                 where = " in some elements" if counts.any() else ""
                 raise improper([name], f"is flat{where} and has no bounds")
         return known
@@ -123,7 +116,7 @@ class KnownPriors:
         if self._flow.read([variable.name]) & self._prior.responses:
             return False
         name = stan.Name(variable.name)
-        if not is_plain(variable.type) or self._reading.rejects(self._flow.formulas(name)):
+        if not variable.type.is_plain() or self._reading.rejects(self._flow.formulas(name)):
             return True
         low, high = self._ends(name)
         ends = [self._ends(step.result) for step in self._flow.steps[variable.name] if step.result]
@@ -142,14 +135,14 @@ class KnownPriors:
     def _is_imputed(self, name: str) -> bool:
         """Whether it fills gaps in data, whose one statement then gives it its density too."""
         own = [t for t, names in zip(self._terms, self._variates, strict=True) if name in names]
-        is_free = is_plain(self._kinds[name]) and self._bounds(name) == NO_LIMITS
+        is_free = self._kinds[name].is_plain() and self._bounds(name) == NO_LIMITS
         if not is_free or self._prior.of(name) or len(own) != 1:
             return False
         return all(name in (copied(side, self._flow) or ()) for side in left_sides(own[0].stated))
 
     def _refuse_unsound(self, name: str) -> None:
         prior = self._prior
-        if self._flow.read(names_in(self._bounds(name))) & prior.responses:
+        if self._flow.read(stan.names_in(self._bounds(name))) & prior.responses:
             reason = "has a bound that reads the response, so no prior fits it."
             raise refusal(declarations_of(self._reading)[name], reason)
         if prior.of(name) or name in prior.hidden or name in self._imputed:

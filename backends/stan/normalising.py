@@ -6,7 +6,7 @@ from dataclasses import replace
 from sbcray.backends.evidence.priors import Prior, Rest, function_of, refusal
 from sbcray.backends.stan import syntax as stan
 from sbcray.backends.stan.constants import with_constants
-from sbcray.backends.stan.derived.code import statements, with_parts
+from sbcray.backends.stan.derived.code import statements
 from sbcray.backends.stan.derived.cuts import local
 from sbcray.backends.stan.derived.inverses import DRAWN
 from sbcray.backends.stan.derived.nodes import Addition, Draw, Term
@@ -16,7 +16,6 @@ from sbcray.backends.stan.derived.sums import distribution_of, laws_in, left_sid
 from sbcray.backends.stan.derived.writing import is_halved, with_draws
 from sbcray.backends.stan.known_priors import KnownPriors, copied
 from sbcray.backends.stan.program import StanProgram
-from sbcray.backends.stan.slicing import names_in
 from sbcray.backends.stan.statements import declarations_of, source_of, statement_of
 from sbcray.model import Model, NoDensity, Normalised, Statement
 from sbcray.values import Values
@@ -151,7 +150,7 @@ class Normaliser:
 
     def _is_scaled(self, draw: Draw) -> bool:
         """Whether its left side only shifts a response, and scales it by other data."""
-        name, scales = draw.solution.name, self._flow.read(names_in(draw.solution.scales))
+        name, scales = draw.solution.name, self._flow.read(stan.names_in(draw.solution.scales))
         is_linear = not (draw.solution.bent or scales & {name, *self._flow.parameters})
         return is_linear and name in self._prior.responses
 
@@ -179,5 +178,7 @@ class Normaliser:
 
 def _jacobian(draw: Draw) -> stan.Body:
     """That of a left side which is linear in the response: minus the log of its inverse's slope."""
-    one, zero = (with_parts(draw.solution.value, {DRAWN: stan.Literal(x)}) for x in ("1.0", "0.0"))
+    one, zero = (
+        stan.with_parts(draw.solution.value, {DRAWN: stan.Literal(x)}) for x in ("1.0", "0.0")
+    )
     return statements("target += -log(abs(one - zero));", one=one, zero=zero)

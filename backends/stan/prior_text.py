@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from sbcray.backends.stan import syntax as stan
-from sbcray.backends.stan.derived.shapes import is_constrained
+from sbcray.backends.stan.derived.cuts import needed
 from sbcray.backends.stan.printer import statement_text
 from sbcray.backends.stan.program import StanProgram
-from sbcray.backends.stan.slicing import names_in, needed
 from sbcray.values import Values
 
 _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
@@ -31,11 +30,11 @@ def prior_text(program: StanProgram, data: Values) -> str:
     body = program.blocks.get("transformed parameters", ()) + program.blocks.get("model", ())
     [statements] = needed({"": stan.rewritten(body, partial(_as_run, data))}).values()
     statements = stan.rewritten(statements, _if_it_has_a_value)
-    bounded = {v.name: v for v in program.declarations("parameters") if is_constrained(v.type)}
+    bounded = {v.name: v for v in program.declarations("parameters") if v.type.is_constrained()}
     # Each declaration leads its first use, since a summary shows only the first lines.
     shown: list[stan.Statement] = []
     for statement in statements:
-        shown += [bounded.pop(name) for name in names_in(statement) if name in bounded]
+        shown += [bounded.pop(name) for name in stan.names_in(statement) if name in bounded]
         shown.append(statement)
     lines = [statement_text(statement) for statement in (*bounded.values(), *shown)]
     scalars = [name for name in program.declared("data") if not np.ndim(data[name])]

@@ -12,7 +12,6 @@ from sbcray.backends.stan.derived.sums import left_sides
 from sbcray.backends.stan.flow import Flow
 from sbcray.backends.stan.printer import statement_text
 from sbcray.backends.stan.program import TEXT, StanProgram
-from sbcray.backends.stan.slicing import names_in
 from sbcray.model import Source, Statement
 
 
@@ -29,7 +28,7 @@ def statements_of(reading: Reading) -> list[Statement]:
 
 def statement_of(term: Term, flow: Flow) -> Statement:
     sides = tuple(map(picked_from, left_sides((term.stated, flow.formulas(term.stated)))))
-    steps = [step for step in flow.feeding(names_in(term.stated)) if step.value]
+    steps = [step for step in flow.feeding(stan.names_in(term.stated)) if step.value]
     feeders = [Statement(source_of(s.node), frozenset(), flow.read(s.inputs)) for s in steps]
     computed = tuple(side for side in sides if getattr(side, "name", None) not in flow.roots)
     return Statement(
@@ -44,7 +43,7 @@ def statement_of(term: Term, flow: Flow) -> Statement:
 def declarations_of(reading: Reading) -> dict[str, Statement]:
     """One for each parameter, which reads what its sizes and bounds do."""
     return {
-        v.name: Statement(source_of(v), frozenset(), reading.flow.read(names_in(v.type)))
+        v.name: Statement(source_of(v), frozenset(), reading.flow.read(stan.names_in(v.type)))
         for v in reading.program.declarations("parameters")
     }
 

@@ -1,12 +1,12 @@
-"""The syntax tree of a Stan program.
+"""The syntax tree of a Stan program, and how to search and change it.
 
 Nodes are immutable, and equal wherever they stand. Parentheses, and braces round a body, are not
 kept: the printer puts in those that are needed.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast, dataclass_transform
 
 _LOOSEST_FIRST = "||", "&&", "== !=", "< <= > >=", "+ -", "* / % .* ./", "\\ %/%", "prefix", "^ .^"
 PRECEDENCE = {
@@ -14,6 +14,9 @@ PRECEDENCE = {
     for level, operators in enumerate(_LOOSEST_FIRST, start=1)
     for operator in operators.split()
 }
+_VECTORS = "simplex", "ordered", "positive_ordered", "unit_vector", "sum_to_zero_vector"
+_BOUNDED = "simplex", "unit_vector", "corr_matrix", "cholesky_factor_corr"
+_SIZES = "size", "rows", "cols", "num_elements", "dims"
 
 
 class Place(NamedTuple):
@@ -21,27 +24,28 @@ class Place(NamedTuple):
     line: int
 
 
+@dataclass_transform(frozen_default=True, field_specifiers=(field,))
 class Node:
-    """Any part of a program."""
+    """Any part of a program. Each kind is a frozen dataclass."""
+
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True)(cls)
 
 
 class Expression(Node):
     pass
 
 
-@dataclass(frozen=True)
 class Name(Expression):
     name: str
 
 
-@dataclass(frozen=True)
 class Literal(Expression):
     """A number or a string, as it was written."""
 
     text: str
 
 
-@dataclass(frozen=True)
 class Call(Expression):
     """`conditional` says that a bar follows the first argument, as in ``normal_lpdf(y | 0, 1)``."""
 
@@ -50,7 +54,6 @@ class Call(Expression):
     conditional: bool = False
 
 
-@dataclass(frozen=True)
 class Unary(Expression):
     """A sign, ``!``, or the ``'`` that transposes."""
 
@@ -58,21 +61,18 @@ class Unary(Expression):
     operand: Expression
 
 
-@dataclass(frozen=True)
 class Binary(Expression):
     left: Expression
     operator: str
     right: Expression
 
 
-@dataclass(frozen=True)
 class Ternary(Expression):
     condition: Expression
     then: Expression
     otherwise: Expression
 
 
-@dataclass(frozen=True)
 class Range(Expression):
     """``first:last``, as an index or in a loop. An index may lack either end, or both."""
 
@@ -80,13 +80,11 @@ class Range(Expression):
     last: Expression | None
 
 
-@dataclass(frozen=True)
 class Indexed(Expression):
     base: Expression
     indices: tuple[Expression, ...]
 
 
-@dataclass(frozen=True)
 class Member(Expression):
     """A member of a tuple, counted from 1."""
 
@@ -94,7 +92,6 @@ class Member(Expression):
     number: int
 
 
-@dataclass(frozen=True)
 class Container(Expression):
     """By its `brackets`: an array ``{}``, a row vector or matrix ``[]``, or a tuple ``()``."""
 
@@ -102,7 +99,6 @@ class Container(Expression):
     items: tuple[Expression, ...]
 
 
-@dataclass(frozen=True)
 class Type(Node):
     """``array[dimensions] name<bounds>[sizes]``, or an array of ``tuple(members)``.
 
@@ -117,15 +113,32 @@ class Type(Node):
     members: tuple["Type", ...] = ()
     dimensions: tuple[Expression, ...] = ()
 
+    def unconstrained(self) -> "Type":
+        """The type that a local variable would have."""
+        if self.name in _VECTORS:
+            return replace(self, name="vector", bounds=())
+        if self.name.endswith(("_matrix", "_corr", "_cov")):
+            return replace(self, name="matrix", bounds=(), sizes=(self.sizes * 2)[:2])
+        return replace(self, bounds=())
 
-@dataclass(frozen=True)
+    def is_constrained(self) -> bool:
+        return self != self.unconstrained()
+
+    def is_plain(self) -> bool:
+        """Whether it has no constraint but its bounds, if it has any."""
+        return self.name == self.unconstrained().name
+
+    def is_bounded(self) -> bool:
+        """Whether a flat prior on it is proper."""
+        return self.name in _BOUNDED or {"lower", "upper"} <= dict(self.bounds).keys()
+
+
 class Argument(Node):
     type: Type
     name: str
     data_only: bool
 
 
-@dataclass(frozen=True)
 class Statement(Node):
     """`place` is where it starts in the user's files. One that sbcray made has none."""
 
@@ -135,7 +148,6 @@ class Statement(Node):
 Body = tuple[Statement, ...]
 
 
-@dataclass(frozen=True)
 class Declaration(Statement):
     """Of one variable: ``real a, b;`` gives two."""
 
@@ -144,7 +156,6 @@ class Declaration(Statement):
     value: Expression | None = None
 
 
-@dataclass(frozen=True)
 class Assignment(Statement):
     """``target += value`` and ``jacobian += value`` are assignments to those names."""
 
@@ -153,7 +164,6 @@ class Assignment(Statement):
     value: Expression
 
 
-@dataclass(frozen=True)
 class Distribution(Statement):
     """``variate ~ family(arguments) T[truncation]``."""
 
@@ -163,14 +173,12 @@ class Distribution(Statement):
     truncation: Range | None = None
 
 
-@dataclass(frozen=True)
 class CallStatement(Statement):
     """A call for its effect: of a void function, ``print``, ``reject`` or ``fatal_error``."""
 
     call: Call
 
 
-@dataclass(frozen=True)
 class Jump(Statement):
     """``break``, ``continue`` or ``return``."""
 
@@ -178,14 +186,12 @@ class Jump(Statement):
     value: Expression | None = None
 
 
-@dataclass(frozen=True)
 class If(Statement):
     condition: Expression
     body: Body
     otherwise: Body = ()
 
 
-@dataclass(frozen=True)
 class For(Statement):
     """`over` is a `Range`, or a container."""
 
@@ -194,13 +200,11 @@ class For(Statement):
     body: Body
 
 
-@dataclass(frozen=True)
 class While(Statement):
     condition: Expression
     body: Body
 
 
-@dataclass(frozen=True)
 class Scope(Statement):
     """Statements in braces. `profile` is the quoted name, if they are timed."""
 
@@ -208,7 +212,6 @@ class Scope(Statement):
     profile: str | None = None
 
 
-@dataclass(frozen=True)
 class Function(Statement):
     """One that is only declared has no body."""
 
@@ -252,6 +255,53 @@ def draws(root: object) -> bool:
     return any(function.endswith("_rng") for function in called(root))
 
 
+def names_in(root: object) -> list[str]:
+    return [node.name for node in all_of(Name, root)]
+
+
+def values_in(root: object, indices: bool = True, elements: bool = True) -> Iterator[str]:
+    """The names whose values are read, and not only their sizes.
+
+    Without `indices`, what only picks an element is left out. Without `elements`, what is indexed.
+    """
+    match root:
+        case Name(name):
+            yield name
+        case Call(function) if function in _SIZES:
+            return
+        case Indexed(base) if not indices:
+            yield from values_in(base, indices, elements)
+        case Indexed(Name(), inner) if not elements:
+            yield from values_in(inner, indices, elements)
+        case Node():
+            yield from values_in(tuple(vars(root).values()), indices, elements)
+        case tuple():
+            for part in root:
+                yield from values_in(part, indices, elements)
+
+
+def assigned_by(statement: Statement) -> str | None:
+    """The variable that a statement declares or changes."""
+    match statement:
+        case Declaration(name=name) | For(variable=name):
+            return name
+        case Assignment(left):
+            return names_in(left)[0]
+    return None
+
+
+def root_of(value: Expression) -> str | None:
+    """The variable that this is, or is a part of."""
+    while isinstance(value, Indexed):
+        value = value.base
+    return value.name if isinstance(value, Name) else None
+
+
+def bodies(node: Statement) -> dict[str, Body]:
+    """Those that it holds and that have statements, by the names of their fields."""
+    return {name: body for name in ("body", "otherwise") if (body := getattr(node, name, ()))}
+
+
 def substituted(root: T, change: Callable[[Node], Node | None]) -> T:
     """With each outermost node replaced for which `change` gives another."""
     new: Any = root
@@ -265,16 +315,24 @@ def substituted(root: T, change: Callable[[Node], Node | None]) -> T:
     return cast(T, new)
 
 
+def with_parts(root: T, changes: Mapping[Node, Node]) -> T:
+    kinds = tuple({type(old) for old in changes})
+    return substituted(root, lambda n: changes.get(n) if isinstance(n, kinds) else None)
+
+
+def renamed(root: T, names: Mapping[str, str]) -> T:
+    return with_parts(root, {Name(old): Name(new) for old, new in names.items()})
+
+
+def with_bodies(node: Statement, change: Callable[..., Body], *arguments: Any) -> Statement:
+    """With ``change(body, *arguments)`` in place of each body that it holds."""
+    changed: Any = {name: change(body, *arguments) for name, body in bodies(node).items()}
+    return replace(node, **changed) if changed else node
+
+
 def rewritten(body: Body, change: Callable[[Statement], Iterable[Statement]]) -> Body:
     """Each statement replaced by the none, one or several that `change` gives, innermost first."""
-    statements: list[Statement] = []
-    for statement in body:
-        if isinstance(statement, If):
-            statement = replace(statement, otherwise=rewritten(statement.otherwise, change))
-        if isinstance(statement, If | For | While | Scope | Function) and statement.body:
-            statement = replace(statement, body=rewritten(statement.body, change))
-        statements += change(statement)
-    return tuple(statements)
+    return tuple(new for old in body for new in change(with_bodies(old, rewritten, change)))
 
 
 def adds_density(node: Node) -> bool:

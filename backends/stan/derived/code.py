@@ -1,19 +1,14 @@
 """Writing small pieces of Stan, and asking what they read."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
 from itertools import count
-from typing import TypeVar
 
 from sbcray.backends.stan import syntax as stan
 from sbcray.backends.stan.printer import expression_text, statement_text
 from sbcray.errors import SBCError, near
 
-T = TypeVar("T")
-
 ZERO, ONE = stan.Literal("0"), stan.Literal("1")
-_VECTORS = "simplex", "ordered", "positive_ordered", "unit_vector", "sum_to_zero_vector"
 
 
 class Underivable(SBCError):
@@ -80,16 +75,6 @@ def expression(template: str, **parts: stan.Expression | str) -> stan.Expression
     return assignment.value
 
 
-def renamed(root: T, names: Mapping[str, str]) -> T:
-    changes: dict[stan.Node, stan.Node] = {stan.Name(k): stan.Name(v) for k, v in names.items()}
-    return with_parts(root, changes)
-
-
-def with_parts(root: T, changes: Mapping[stan.Node, stan.Node]) -> T:
-    kinds = tuple({type(old) for old in changes})
-    return stan.substituted(root, lambda n: changes.get(n) if isinstance(n, kinds) else None)
-
-
 def number(value: stan.Expression | None) -> float | None:
     """That of a literal, with its sign."""
     try:
@@ -98,17 +83,8 @@ def number(value: stan.Expression | None) -> float | None:
         return None
 
 
-def unconstrained(kind: stan.Type) -> stan.Type:
-    """The type that a local variable would have."""
-    if kind.name in _VECTORS:
-        return replace(kind, name="vector", bounds=())
-    if kind.name.endswith(("_matrix", "_corr", "_cov")):
-        return replace(kind, name="matrix", bounds=(), sizes=(kind.sizes * 2)[:2])
-    return replace(kind, bounds=())
-
-
 def zeros(name: str, kind: stan.Type) -> stan.Declaration:
-    kind = unconstrained(kind)
+    kind = kind.unconstrained()
     value: stan.Expression = ZERO if kind.name == "int" else stan.Literal("0.0")
     if kind.sizes:
         value = stan.Call(f"rep_{kind.name}", (value, *kind.sizes))

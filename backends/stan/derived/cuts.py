@@ -1,14 +1,36 @@
-"""Cutting a reading down to some of its terms, and what those need."""
+"""Cutting a Stan program down to some of its terms, and what those need."""
 
 from collections.abc import Callable, Collection
 from dataclasses import replace
+from functools import partial
 
 from sbcray.backends.stan import syntax as stan
-from sbcray.backends.stan.derived.code import unconstrained
 from sbcray.backends.stan.derived.families import functions_for
 from sbcray.backends.stan.derived.nodes import Term
 from sbcray.backends.stan.program import StanProgram
-from sbcray.backends.stan.slicing import assigned_by, needed
+
+
+def needed(blocks: stan.Blocks, wanted: Collection[str] = ()) -> stan.Blocks:
+    """The statements that shape the density, and those that compute what they read or is wanted."""
+    read = set(wanted)
+    while True:
+        kept = {k: stan.rewritten(body, partial(_if_needed, read)) for k, body in blocks.items()}
+        names = stan.names_in(tuple(kept.values()))
+        if read.issuperset(names):
+            return kept
+        read.update(names)
+
+
+def _if_needed(read: set[str], statement: stan.Statement) -> stan.Body:
+    match statement:
+        case stan.If() | stan.For() | stan.While() | stan.Scope():
+            is_needed = bool(stan.bodies(statement))
+        case stan.Jump() | stan.CallStatement():
+            is_needed = "print" not in stan.called(statement)
+        case _:
+            adds = any(map(stan.adds_density, stan.walk(statement)))
+            is_needed = adds or stan.assigned_by(statement) in read
+    return (statement,) if is_needed else ()
 
 
 def cut(
@@ -25,7 +47,7 @@ def cut(
     def change(node: stan.Statement) -> stan.Body:
         if isinstance(node, Term):
             return placed(code(node), node.place)
-        is_known = not isinstance(node, stan.For) and assigned_by(node) in known
+        is_known = not isinstance(node, stan.For) and stan.assigned_by(node) in known
         return () if is_known or isinstance(node, stan.CallStatement) else (node,)
 
     [kept] = needed({"": stan.rewritten(body, change)}, wanted).values()
@@ -41,7 +63,9 @@ def local(body: stan.Body) -> stan.Body:
     if not any(isinstance(node, stan.Declaration) for node in body):
         return body
     freed = [
-        replace(node, type=unconstrained(node.type)) if isinstance(node, stan.Declaration) else node
+        replace(node, type=node.type.unconstrained())
+        if isinstance(node, stan.Declaration)
+        else node
         for node in body
     ]
     return (stan.Scope(tuple(freed)),)

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from sbcray.backends.stan import syntax as stan
 from sbcray.backends.stan.derived.code import statements
-from sbcray.backends.stan.derived.shapes import is_plain
 
 # A letter for each type. An `x` is a row of a design matrix.
 TYPES = {"r": "real", "i": "int", "v": "vector", "m": "matrix", "x": "row_vector"}
@@ -250,7 +249,7 @@ def keeps_type(name: str, kind: stan.Type) -> bool:
     """Whether a family's support is that of a type, its bounds aside."""
     if kind.name in FAMILIES_OF_TYPES:
         return name in FAMILIES_OF_TYPES[kind.name]
-    return is_plain(kind) and not any(name in names for names in FAMILIES_OF_TYPES.values())
+    return kind.is_plain() and not any(name in names for names in FAMILIES_OF_TYPES.values())
 
 
 def functions_for(body: stan.Body) -> stan.Body:

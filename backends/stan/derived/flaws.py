@@ -16,7 +16,6 @@ from sbcray.backends.stan.derived.sums import TAILS, left_sides
 from sbcray.backends.stan.derived.writing import NO_LIMITS, is_halved
 from sbcray.backends.stan.printer import expression_text
 from sbcray.backends.stan.program import StanProgram
-from sbcray.backends.stan.slicing import assigned_by, values_in
 from sbcray.errors import SBCError, listed, quoted
 from sbcray.values import Values
 
@@ -67,11 +66,11 @@ def _without_jacobian(reading: Reading) -> Iterator[Flaw]:
 def _is_linear(side: stan.Expression, reading: Reading) -> bool:
     """In the parameters, as a soft constraint on a sum is."""
     varies = reading.flow.parameters_in
-    names = set(values_in(side)) - reading.flow.parameters
+    names = set(stan.values_in(side)) - reading.flow.parameters
     for node in stan.walk((side, *(step.value for step in reading.flow.feeding(names)))):
         match node:
             case stan.Call(function, arguments) if function not in _LINEAR:
-                if varies(tuple(map(stan.Name, values_in(node)))) and not (
+                if varies(tuple(map(stan.Name, stan.values_in(node)))) and not (
                     function == "dot_product" and not all(map(varies, arguments))
                 ):
                     return False
@@ -154,7 +153,7 @@ def simulable(
             raise Underivable(statement, reason, "Pass its value in as data.")
     reading = Reading(program, observed, as_transformed)
     for term in reading.factors:
-        if not term.summand and assigned_by(term.stated[0]):
+        if not term.summand and stan.assigned_by(term.stated[0]):
             reason = "computes a value and adds to the density at once"
             raise Underivable(term.written, reason, "Do each in a statement of its own.")
     return reading

@@ -50,13 +50,6 @@ class Solution(NamedTuple):
     unsigned: bool = False
 
 
-def root_of(value: stan.Expression) -> str | None:
-    """The variable that this is, or is a part of."""
-    while isinstance(value, stan.Indexed):
-        value = value.base
-    return value.name if isinstance(value, stan.Name) else None
-
-
 def solutions(
     left: stan.Expression, defined: Callable[[stan.Expression], stan.Expression | None]
 ) -> Iterator[Solution]:
@@ -66,7 +59,7 @@ def solutions(
         def undone(template: str, other: stan.Expression = DRAWN) -> Solution:
             return so_far._replace(value=expression(template, x=so_far.value, y=other))
 
-        name = root_of(side)
+        name = stan.root_of(side)
         match side:
             case _ if name:
                 formula = defined(side)
@@ -80,11 +73,13 @@ def solutions(
             case stan.Call(function, (operand,)) if function in _INVERSES | _TO_POSITIVES:
                 inverse = (_INVERSES | _TO_POSITIVES)[function]
                 yield from solve(operand, undone(inverse)._replace(bent=True))
-            case stan.Call(function, (operand,)) if function in _OF_POSITIVES and root_of(operand):
+            case stan.Call(function, (operand,)) if function in _OF_POSITIVES and stan.root_of(
+                operand
+            ):
                 inverse = _OF_POSITIVES[function]
                 yield from solve(operand, undone(inverse)._replace(bent=True, unsigned=True))
             case stan.Binary(base, "^", power) | stan.Call("pow", (base, power)):
-                if number(power) and root_of(base):
+                if number(power) and stan.root_of(base):
                     root = undone("x ^ (1.0 / y)", power)
                     yield from solve(base, root._replace(bent=True, unsigned=True))
             case stan.Binary(first, "+" | "-" as operator, second):

@@ -4,12 +4,11 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from sbcray.backends.stan import syntax as stan
-from sbcray.backends.stan.derived.code import ZERO, expression, renamed, statements
+from sbcray.backends.stan.derived.code import ZERO, expression, statements
 from sbcray.backends.stan.derived.nodes import Draw
 from sbcray.backends.stan.derived.shapes import Shapes
 from sbcray.backends.stan.derived.sums import added, distribution_of, summands
 from sbcray.backends.stan.derived.variates import Variates
-from sbcray.backends.stan.slicing import assigned_by, names_in
 
 
 class Mixture(NamedTuple):
@@ -45,7 +44,7 @@ def mixture_of(
             )
             steps, stated = (stan.Declaration(kind, own), *steps), (added(call),)
         case stan.Name(name) if steps := _steps(name, own, before, shapes):
-            stated = (*steps, added(renamed(call, {name: own})))  # type: ignore[assignment]
+            stated = (*steps, added(stan.renamed(call, {name: own})))  # type: ignore[assignment]
         case _:
             return None
     drawn = _drawn(own, steps, shares, variates, shapes)
@@ -56,14 +55,14 @@ def _steps(name: str, own: str, before: stan.Body, shapes: Shapes) -> stan.Body:
     """The statements that fill a variable, as they would fill another. They change nothing else."""
     steps: list[stan.Statement] = [stan.Declaration(shapes.types[name], own)]
     for statement in before:
-        changed = set(map(assigned_by, stan.all_of(stan.Assignment, statement)))
+        changed = set(map(stan.assigned_by, stan.all_of(stan.Assignment, statement)))
         local = {node.name for node in stan.all_of(stan.Declaration, statement)}
         if isinstance(statement, stan.Declaration) and statement.name == name:
             steps = [stan.Declaration(statement.type, own, statement.value)]
         elif name in changed:
             if changed - local - {name}:
                 return ()
-            steps.append(renamed(statement, {name: own}))
+            steps.append(stan.renamed(statement, {name: own}))
     return tuple(steps)
 
 
@@ -91,12 +90,12 @@ def _drawn(
                 body = tuple(statement for each in bodies for statement in each)
                 return [stan.If(stan.Binary(component, "==", index), body)] if body else []
         unread.extend(laws)
-        return [] if assigned_by(step) == own else [step]
+        return [] if stan.assigned_by(step) == own else [step]
 
     choices = stan.rewritten(steps, draws)
     weights = stan.substituted(steps, lambda node: ZERO if law_of(node) else None)
     drawn = {node.solution.name for node in stan.all_of(Draw, choices)}
-    read = names_in((weights, shares))
+    read = stan.names_in((weights, shares))
     are_alike = len(set(map(frozenset, by_component.values()))) == 1
     is_divided = len(drawn) > 1 and drawn & variates.flow.parameters  # between prior and likelihood
     if unread or is_divided or not drawn or not are_alike:

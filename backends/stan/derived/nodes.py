@@ -1,6 +1,6 @@
 """What a program's density is read as. These stand in its syntax tree, in place of statements."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from sbcray.backends.stan import syntax as stan
 from sbcray.backends.stan.derived.families import FAMILIES
@@ -9,7 +9,6 @@ from sbcray.backends.stan.derived.shapes import Shape, Shapes
 from sbcray.backends.stan.derived.sums import distribution_of, summands, truncated_by
 
 
-@dataclass(frozen=True)
 class Draw(stan.Statement):
     """One call of a random generator.
 
@@ -30,7 +29,6 @@ class Draw(stan.Statement):
         return FAMILIES[self.law.family].variate if self.law.family in FAMILIES else None
 
 
-@dataclass(frozen=True)
 class Term(stan.Statement):
     """A part of the density.
 
@@ -82,7 +80,6 @@ class Term(stan.Statement):
         return truncated_by(self.law, parts[0]) if self.law and len(parts) == 1 else None
 
 
-@dataclass(frozen=True)
 class Addition(stan.Statement):
     """A statement of the user's that adds to the density, or cuts it off.
 
@@ -97,7 +94,6 @@ class Addition(stan.Statement):
     shapes: Shapes
 
 
-@dataclass(frozen=True)
 class Cases(stan.If):
     """Branches whose additions together make one `term`, which is the draw of a count."""
 

@@ -18,10 +18,9 @@ from sbcray.backends.stan.derived.flaws import (
 )
 from sbcray.backends.stan.derived.reading import Reading
 from sbcray.backends.stan.derived.running import Runner, blamed_in, tally_of
-from sbcray.backends.stan.derived.simulator import GIVEN, NotForward, Simulator, is_bounded
+from sbcray.backends.stan.derived.simulator import GIVEN, NotForward, Simulator
 from sbcray.backends.stan.engine import Engine
 from sbcray.backends.stan.program import StanProgram
-from sbcray.backends.stan.slicing import names_in
 from sbcray.model import Derived, Model
 from sbcray.values import Values, same_values
 
@@ -215,7 +214,7 @@ def remarks_on(reading: Reading, tally: Values) -> list[str]:
         remarks.append("No statement draws any of these data, so only the prior is checked.")
     censored = censoring(reading)
     remarks += [about(term.written, "is censored, and has no replicate") for term in censored]
-    sizes = names_in(tuple(variable.type for variable in reading.declared.values()))
+    sizes = stan.names_in(tuple(variable.type for variable in reading.declared.values()))
     for term in reading.factors:
         if term not in censored and term.reads & {*reading.data} - {*sizes}:
             remarks.append(about(term.written, "was read as a part of the prior"))
@@ -243,7 +242,7 @@ def _require_priors(reading: Reading, tally: Values) -> None:
         variable = reading.declared[name]
         if not reading.terms_of(name) or np.all(tally.get(name, 1)):
             continue
-        if is_bounded(variable.type) or any(name in term.reads for term in reading.factors):
+        if variable.type.is_bounded() or any(name in term.reads for term in reading.factors):
             raise NotForward(variable, "has elements that no statement draws")
         raise NoPriorPredictive(variable, "has elements with no prior, and a flat one is improper")
 

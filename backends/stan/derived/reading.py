@@ -9,13 +9,12 @@ from dataclasses import replace
 from functools import partial
 
 from sbcray.backends.stan import syntax as stan
-from sbcray.backends.stan.derived.code import ONE, Names, renamed, statements, with_parts
-from sbcray.backends.stan.derived.cuts import placed
+from sbcray.backends.stan.derived.code import ONE, Names, statements
+from sbcray.backends.stan.derived.cuts import needed, placed
 from sbcray.backends.stan.derived.families import FAMILIES
-from sbcray.backends.stan.derived.inverses import root_of
 from sbcray.backends.stan.derived.mixtures import mixture_of
 from sbcray.backends.stan.derived.nodes import Addition, Cases, Draw, Term
-from sbcray.backends.stan.derived.shapes import Shape, Shapes, is_constrained
+from sbcray.backends.stan.derived.shapes import Shape, Shapes
 from sbcray.backends.stan.derived.sums import (
     TARGET,
     RunningSums,
@@ -31,7 +30,6 @@ from sbcray.backends.stan.derived.variates import Variates
 from sbcray.backends.stan.derived.writing import bounds_of, cutting
 from sbcray.backends.stan.flow import Flow, skipping
 from sbcray.backends.stan.program import StanProgram
-from sbcray.backends.stan.slicing import names_in, needed
 
 _COMPUTED = "transformed parameters"
 _OUTER = "data", "transformed data", "parameters", _COMPUTED
@@ -114,10 +112,10 @@ class Reading:
         blocks = {name: source.get(name, ()) for name in ("data", "transformed data")}
         blocks |= {_COMPUTED: self._computed, "model": self._model}
         blocks = {name: stan.rewritten(body, change) for name, body in blocks.items()}
-        blocks = needed(blocks, [*names_in(declared), *(each.name for each in constraints)])
+        blocks = needed(blocks, [*stan.names_in(declared), *(each.name for each in constraints)])
         if TARGET in stan.walk(blocks[_COMPUTED]):  # a running sum, in a block that has no target
             total = self.names.unused("added")
-            steps = renamed(blocks[_COMPUTED], {"target": total})
+            steps = stan.renamed(blocks[_COMPUTED], {"target": total})
             blocks[_COMPUTED] = statements("real total = 0;", total=total) + steps
             blocks["model"] += (added(stan.Name(total)),)
         return blocks | {"functions": source.get("functions", ()), "parameters": declared}
@@ -134,7 +132,7 @@ class Reading:
 
     def _is_checked(self, variable: stan.Declaration) -> bool:
         formulas = self.flow.formulas(stan.Name(variable.name))
-        return is_constrained(variable.type) or bool(self.rejects(formulas))
+        return variable.type.is_constrained() or bool(self.rejects(formulas))
 
     def _read(
         self, body: stan.Body, shapes: Shapes, control: Control, before: stan.Body = ()
@@ -189,7 +187,7 @@ class Reading:
         self, written: stan.Statement, control: Control, stated: stan.Body, drawn: stan.Body = ()
     ) -> Term:
         stated = stan.rewritten(stated, lambda node: [replace(node, place=written.place)])
-        reads = self.flow.read(names_in((stated, control)))
+        reads = self.flow.read(stan.names_in((stated, control)))
         return Term(written, stated, reads, drawn, control, place=written.place)
 
     def _unless_constant(self, term: Term) -> Term:
@@ -218,7 +216,9 @@ class Reading:
         mass = stan.rewritten(body, _with_constants)
         local = {node.name for node in stan.all_of(stan.Declaration, mass)} | {"target"}
         for node in stan.walk(mass):
-            changes_other = isinstance(node, stan.Assignment) and root_of(node.left) not in local
+            changes_other = (
+                isinstance(node, stan.Assignment) and stan.root_of(node.left) not in local
+            )
             if changes_other or isinstance(node, stan.Distribution | stan.CallStatement):
                 return ()
         return self.variates.enumerated(variates.pop(), mass, shapes)
@@ -233,13 +233,8 @@ class Reading:
                         joined = [*joined[:-1], whole] if whole else [*joined, term]
                 case Cases():
                     joined.append(node.term)
-                case stan.If(_, then, otherwise):
-                    then, otherwise = self._joined(then), self._joined(otherwise)
-                    joined.append(replace(node, body=then, otherwise=otherwise))
-                case stan.For() | stan.While() | stan.Scope():
-                    joined.append(replace(node, body=self._joined(node.body)))
                 case _:
-                    joined.append(node)
+                    joined.append(stan.with_bodies(node, self._joined))
         return tuple(joined)
 
     def _truncated(self, last: stan.Statement, term: Term, shapes: Shapes) -> Term | None:
@@ -288,7 +283,7 @@ def _by_index(loop: stan.For, shapes: Shapes) -> stan.For:
     if shapes.of(whole) == Shape("matrix"):
         whole = stan.Call("to_vector", (whole,))
     element = shapes.element(whole, stan.Name(loop.variable))
-    body = with_parts(loop.body, {stan.Name(loop.variable): element})
+    body = stan.with_parts(loop.body, {stan.Name(loop.variable): element})
     return replace(loop, over=stan.Range(ONE, shapes.size(whole)), body=body)
 
 

@@ -9,21 +9,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from sbcray.backends.stan import syntax as stan
-from sbcray.backends.stan.derived.code import (
-    Underivable,
-    statements,
-    unconstrained,
-    with_parts,
-    zeros,
-)
+from sbcray.backends.stan.derived.code import Underivable, statements, zeros
 from sbcray.backends.stan.derived.cuts import cut, local, program_of
-from sbcray.backends.stan.derived.inverses import root_of
 from sbcray.backends.stan.derived.nodes import Draw, Term
 from sbcray.backends.stan.derived.reading import Reading
 from sbcray.backends.stan.derived.sums import distribution_of
 from sbcray.backends.stan.derived.writing import NO_LIMITS, code_of, moved, with_draws
 from sbcray.backends.stan.program import StanProgram
-from sbcray.backends.stan.slicing import names_in
 
 REPLICATE = "_replicate"
 TALLY = "_tally"
@@ -86,7 +78,7 @@ def _generating(
         ),
     }
     for name in ("transformed data", "data"):  # a response may be missing, where it is not read
-        read = names_in(tuple(blocks.values()))
+        read = stan.names_in(tuple(blocks.values()))
         blocks[name] = cut(source.blocks.get(name, ()), lambda _: (), wanted=read)
     return program_of(source, blocks)
 
@@ -117,7 +109,7 @@ def _twin(term: Term, responses: set[str]) -> stan.Body:
     """The term's density for the replicate: in its own words, where they name the response."""
 
     def replicated(element: stan.Expression) -> stan.Expression:
-        return moved(element, f"{root_of(element)}{REPLICATE}")
+        return moved(element, f"{stan.root_of(element)}{REPLICATE}")
 
     def of_draw(draw: Draw) -> stan.Body:
         if draw.solution.name not in responses:
@@ -126,8 +118,8 @@ def _twin(term: Term, responses: set[str]) -> stan.Body:
             draw.solution.element: replicated(draw.solution.element)
         }
         if draw.mass:
-            return with_parts(term.stated, change)
-        return (replace(draw.law, variate=with_parts(draw.law.variate, change)),)
+            return stan.with_parts(term.stated, change)
+        return (replace(draw.law, variate=stan.with_parts(draw.law.variate, change)),)
 
     def of_density(node: stan.Node) -> stan.Node | None:
         law = distribution_of(node)
@@ -139,8 +131,8 @@ def _twin(term: Term, responses: set[str]) -> stan.Body:
         return replace(law, variate=variate)
 
     def of_variate(node: stan.Node) -> stan.Node | None:
-        if isinstance(node, stan.Name | stan.Indexed) and root_of(node):
-            return replicated(node) if root_of(node) in term.names & responses else node
+        if isinstance(node, stan.Name | stan.Indexed) and stan.root_of(node):
+            return replicated(node) if stan.root_of(node) in term.names & responses else node
         return None
 
     stated = stan.substituted(term.stated, of_density)
@@ -154,7 +146,7 @@ def _twin(term: Term, responses: set[str]) -> stan.Body:
 
 def _type(reading: Reading, name: str) -> stan.Type:
     """A replicate has no bounds, and is real wherever its distribution is."""
-    kind = unconstrained(reading.declared[name].type)
+    kind = reading.declared[name].type.unconstrained()
     draws = [draw for term in reading.terms_of(name) for draw in term.draws]
     is_real = any(draw.variate == "r" and draw.solution.name == name for draw in draws)
     return replace(kind, name="real") if kind.name == "int" and is_real else kind

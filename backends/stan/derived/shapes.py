@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from sbcray.backends.stan import syntax as stan
-from sbcray.backends.stan.derived.code import ONE, expression, unconstrained
+from sbcray.backends.stan.derived.code import ONE, expression
 
 _RETURNING = {
     "real": """sum prod mean sd variance min max dot_product dot_self log_sum_exp log_mix norm1
@@ -46,7 +46,7 @@ class Shape(NamedTuple):
 
     @classmethod
     def of(cls, declared: stan.Type) -> "Shape":
-        kind = unconstrained(declared).name
+        kind = declared.unconstrained().name
         return cls(kind if kind in _AXES else "real", len(declared.dimensions))
 
     @property
@@ -122,7 +122,7 @@ class Shapes:
         """As it was declared, where that is at hand."""
         match value:
             case stan.Name(name) if name in self.types:
-                kind = unconstrained(self.types[name])
+                kind = self.types[name].unconstrained()
                 return (kind.dimensions + kind.sizes)[axis]
             case stan.Indexed(base, indices) if not any(map(self.is_multiple, indices)):
                 return self.size(base, axis + len(indices))
@@ -215,15 +215,6 @@ def picked_from(value: stan.Expression) -> stan.Expression:
         case stan.Call(function, (whole, *_)) if function in PICKING:
             return picked_from(whole)
     return value
-
-
-def is_plain(kind: stan.Type) -> bool:
-    """Whether it has no constraint but its bounds, if it has any."""
-    return kind.name == unconstrained(kind).name
-
-
-def is_constrained(kind: stan.Type) -> bool:
-    return kind != unconstrained(kind)
 
 
 def _promotes(node: stan.Node) -> bool:

@@ -12,24 +12,16 @@ from sbcray.backends.stan.derived.code import (
     expression,
     number,
     statements,
-    unconstrained,
 )
 from sbcray.backends.stan.derived.cuts import cut, local, placed, program_of
 from sbcray.backends.stan.derived.families import FAMILIES, FAMILIES_OF_TYPES, keeps_type
-from sbcray.backends.stan.derived.inverses import DRAWN, Solution, root_of
+from sbcray.backends.stan.derived.inverses import DRAWN, Solution
 from sbcray.backends.stan.derived.nodes import Draw, Term
 from sbcray.backends.stan.derived.reading import Reading
-from sbcray.backends.stan.derived.shapes import Shape, is_plain
+from sbcray.backends.stan.derived.shapes import Shape
 from sbcray.backends.stan.derived.sums import added
-from sbcray.backends.stan.derived.writing import (
-    NO_LIMITS,
-    bounds_of,
-    code_of,
-    until,
-    with_draws,
-)
+from sbcray.backends.stan.derived.writing import NO_LIMITS, bounds_of, code_of, until, with_draws
 from sbcray.backends.stan.program import StanProgram
-from sbcray.backends.stan.slicing import assigned_by, names_in, values_in
 from sbcray.errors import listed
 
 GIVEN = "_given"
@@ -37,7 +29,6 @@ GIVEN = "_given"
 
 _UNIFORM = {"simplex": "dirichlet", "corr_matrix": "lkj_corr"}
 _WITHOUT_DRAW = "cholesky_factor_corr", "unit_vector"
-_BOUNDED_TYPES = *_WITHOUT_DRAW, *_UNIFORM
 
 # Each sweep computes all again, and makes the one next draw.
 _SWEPT = """{
@@ -90,7 +81,7 @@ class Simulator:
 
         def sizes(variable: str) -> set[str]:
             kind = self._reading.declared[variable].type
-            return set(names_in(kind.dimensions + kind.sizes))
+            return set(stan.names_in(kind.dimensions + kind.sizes))
 
         return sizes(name) <= {size for each in self._parameters for size in sizes(each)}
 
@@ -99,13 +90,13 @@ class Simulator:
         for name in [*self._parameters, *self._responses]:
             variable = reading.declared[name]
             sizes = variable.type if name in self._parameters else replace(variable.type, bounds=())
-            if read := reading.flow.read(names_in(sizes)) & responses:
+            if read := reading.flow.read(stan.names_in(sizes)) & responses:
                 reason = f"has a size or bound that reads the response {listed(sorted(read))}"
                 raise NoPriorPredictive(variable, reason)
         for name in self._parameters:
             variable = reading.declared[name]
             has_factor = any(name in term.reads for term in reading.factors)
-            if not (reading.terms_of(name) or has_factor or is_bounded(variable.type)):
+            if not (reading.terms_of(name) or has_factor or variable.type.is_bounded()):
                 raise NoPriorPredictive(variable, "has no prior, and a flat one is improper")
         for term in reading.terms:
             for draw in term.draws:
@@ -116,7 +107,7 @@ class Simulator:
         if draw.variate == "r" and reading.declared[name].type.name == "int":
             raise NoPriorPredictive(term.written, f"draws real numbers, and {name} holds integers")
         elements = stan.all_of(stan.Indexed, draw.solution.value)
-        is_blend = reading.variates.data.intersection(map(root_of, elements))
+        is_blend = reading.variates.data.intersection(map(stan.root_of, elements))
         if is_blend and not reading.flow.parameters_in(draw.law.variate):
             raise NoPriorPredictive(
                 term.written, "gives a density to a blend of several data items"
@@ -189,10 +180,10 @@ class Simulator:
         data = []
         for variable in self._reading.program.declarations("data"):
             kind = variable.type
-            if {*names_in(kind.bounds)} & {*self._responses}:
+            if {*stan.names_in(kind.bounds)} & {*self._responses}:
                 kind = replace(kind, bounds=())
             if variable.name in given:
-                kind = unconstrained(kind)
+                kind = kind.unconstrained()
                 data.append(replace(variable, type=kind, name=variable.name + GIVEN))
             elif variable.name not in self._responses:
                 data.append(replace(variable, type=kind))
@@ -257,8 +248,8 @@ class Simulator:
         kinds = tuple(
             self._reading.declared[name].type for name in stage if name in self._parameters
         )
-        of_types = self._reading.flow.read(names_in(kinds))
-        return {*values_in(self._skeleton(stage)), *of_types}
+        of_types = self._reading.flow.read(stan.names_in(kinds))
+        return {*stan.values_in(self._skeleton(stage)), *of_types}
 
     def _skeleton(self, stage: list[str]) -> stan.Body:
         """The stage with only what each draw reads, added to target, in the draw's place."""
@@ -346,7 +337,7 @@ class Simulator:
         """Whether what a draw reads of earlier ones is computed outside its own loop."""
         terms = [term for term in self._reading.terms if term.names & {*stage}]
         skeleton = self._skeleton(stage)
-        whole = {*values_in(skeleton, elements=False)} & {*stage}
+        whole = {*stan.values_in(skeleton, elements=False)} & {*stage}
         if whole or ({*stage} & {*self._responses} and {*stage} & {*self._parameters}):
             reason = f"depends on {listed(stage)} as a whole, which it also draws"
             if {*stage} & {*self._responses}:
@@ -356,8 +347,8 @@ class Simulator:
         def is_apart(body: stan.Body) -> bool:
             direct = [n for n in body if not isinstance(n, stan.For | stan.While | stan.Scope)]
             flat = stan.all_of(stan.Statement, tuple(direct))
-            draws_here = any(assigned_by(node) == "target" for node in flat)
-            is_reading = bool({*values_in(tuple(direct))} & {*stage})
+            draws_here = any(stan.assigned_by(node) == "target" for node in flat)
+            is_reading = bool({*stan.values_in(tuple(direct))} & {*stage})
             inner = [getattr(node, "body", ()) for node in body if node not in direct]
             return (is_reading and not draws_here) or any(map(is_apart, inner))
 
@@ -383,7 +374,7 @@ class Simulator:
 
     def _suits(self, draw: Draw, kind: stan.Type, stage: list[str]) -> bool:
         family = draw.law.family
-        if is_plain(kind) or kind.name in FAMILIES_OF_TYPES:
+        if kind.is_plain() or kind.name in FAMILIES_OF_TYPES:
             return keeps_type(family, kind) or family not in FAMILIES
         name = draw.solution.name
         if kind.dimensions or len(stage) > 1:
@@ -407,8 +398,8 @@ class Simulator:
         [draw, *more] = term.draws
         law, element = draw.law, draw.solution.element
         is_vectorised = isinstance(term.drawn[0], stan.For) and draw.solution.value == DRAWN
-        counters = {*names_in(element)}
-        is_alike = not counters & {*names_in((law.arguments, law.truncation))}
+        counters = {*stan.names_in(element)}
+        is_alike = not counters & {*stan.names_in((law.arguments, law.truncation))}
         return is_vectorised and is_alike and not (others or more) and self._is_whole(name)
 
     def _constrained(self, name: str, body: stan.Body) -> stan.Body:
@@ -447,8 +438,3 @@ class Simulator:
         for counter, size in reversed(list(zip(counters, sizes, strict=True))):
             body = (stan.For(counter, stan.Range(ONE, size), body),)
         return placed(body, variable.place)
-
-
-def is_bounded(kind: stan.Type) -> bool:
-    """Whether a flat prior on it is proper."""
-    return kind.name in _BOUNDED_TYPES or {"lower", "upper"} <= dict(kind.bounds).keys()

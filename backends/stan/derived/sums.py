@@ -8,9 +8,7 @@ from functools import reduce
 from sbcray.backends.stan import syntax as stan
 from sbcray.backends.stan.derived.code import ONE, number
 from sbcray.backends.stan.derived.families import FAMILIES
-from sbcray.backends.stan.derived.inverses import root_of
 from sbcray.backends.stan.derived.shapes import Shapes
-from sbcray.backends.stan.slicing import assigned_by, values_in
 
 TARGET = stan.Name("target")
 TAILS = "_lcdf", "_lccdf"
@@ -104,7 +102,7 @@ class RunningSums:
 
     def direct(self, node: stan.Statement, shapes: Shapes) -> stan.Body:
         """The statement with what it adds to such a sum added to ``target`` at once."""
-        name, value = assigned_by(node), getattr(node, "value", None)
+        name, value = stan.assigned_by(node), getattr(node, "value", None)
         if not (name in self._names or (name == "target" and self._names)):
             return (node,)
         parts = [p for p in summands(value) if _summed(p) not in self._names] if value else []
@@ -132,15 +130,15 @@ def _is_zero(value: stan.Expression) -> bool:
 
 def _summed(summand: stan.Expression) -> str | None:
     is_sum = isinstance(summand, stan.Call) and summand.function == "sum"
-    return root_of(summand.arguments[0] if is_sum else summand)  # type: ignore[attr-defined]
+    return stan.root_of(summand.arguments[0] if is_sum else summand)  # type: ignore[attr-defined]
 
 
 def _running_sums(body: stan.Body) -> set[str]:
     """Variables that gather densities, and are read only to be added, once and whole."""
-    nodes = list(stan.walk(body))
-    inner = [getattr(node, part, ()) for node in nodes for part in ("body", "otherwise")]
+    nodes = stan.all_of(stan.Statement, body)
+    inner = [each for node in nodes for each in stan.bodies(node).values()]
     uses: Counter[str | None] = Counter()
-    for siblings in (body, *filter(lambda each: isinstance(each, tuple), inner)):
+    for siblings in (body, *inner):
         declared = {stan.Name(n.name) for n in siblings if isinstance(n, stan.Declaration)}
         whole = declared | {stan.Call("sum", (name,)) for name in declared}
         for node in siblings:
@@ -148,10 +146,10 @@ def _running_sums(body: stan.Body) -> set[str]:
                 uses.update(_summed(part) for part in summands(node.value) if part in whole)
     sums = set()
     for name in filter(None, uses):
-        steps = [n for n in nodes if isinstance(n, stan.Statement) and assigned_by(n) == name]
+        steps = [node for node in nodes if stan.assigned_by(node) == name]
         assignments = [step for step in steps if isinstance(step, stan.Assignment)]
         own = len(assignments) + sum(step.left in summands(step.value) for step in assignments)
-        only_added = list(values_in(body)).count(name) == uses[name] + own
+        only_added = list(stan.values_in(body)).count(name) == uses[name] + own
         only_grows = all(step.operator in ("=", "+=") for step in assignments)
         is_once = uses[name] == len(steps) - len(assignments)
         if only_added and only_grows and is_once and laws_in(tuple(steps)):
@@ -169,9 +167,11 @@ def _is_overwritten(name: str, body: stan.Body, is_filled: bool) -> bool:
                 if is_filled and left not in summands(value):
                     return True
         repeats = isinstance(node, stan.For | stan.While)
-        inner = [getattr(node, part, ()) for part in ("body", "otherwise")]
+        inner = stan.bodies(node).values()
         if any(_is_overwritten(name, each, is_filled or repeats) for each in inner):
             return True
-        steps = [step for step in stan.all_of(stan.Statement, node) if assigned_by(step) == name]
+        steps = [
+            step for step in stan.all_of(stan.Statement, node) if stan.assigned_by(step) == name
+        ]
         is_filled = is_filled or bool(laws_in(tuple(steps)))
     return False

@@ -4,15 +4,14 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from sbcray.backends.stan import syntax as stan
-from sbcray.backends.stan.derived.code import ONE, Names, number, with_parts
+from sbcray.backends.stan.derived.code import ONE, Names, number
 from sbcray.backends.stan.derived.families import FAMILIES
-from sbcray.backends.stan.derived.inverses import DRAWN, Solution, root_of, solutions
+from sbcray.backends.stan.derived.inverses import DRAWN, Solution, solutions
 from sbcray.backends.stan.derived.nodes import Draw
 from sbcray.backends.stan.derived.shapes import RESHAPING, Shapes
 from sbcray.backends.stan.derived.sums import added, call_of, laws_in
 from sbcray.backends.stan.flow import COMPUTING, Flow
 from sbcray.backends.stan.program import StanProgram
-from sbcray.backends.stan.slicing import names_in, values_in
 
 
 class Variates:
@@ -30,19 +29,19 @@ class Variates:
         self.functions = {function.name: function for function in functions}
         body = tuple(node for block in COMPUTING for node in program.blocks.get(block, ()))
         self._formulas = _formulas(body, flow)
-        self._stated = {root_of(_unwrapped(law.variate)) for law in laws_in(body)}
+        self._stated = {stan.root_of(_unwrapped(law.variate)) for law in laws_in(body)}
 
     def is_constant(self, variate: stan.Expression) -> bool:
-        return not self.flow.values(variate) and root_of(variate) not in self.data
+        return not self.flow.values(variate) and stan.root_of(variate) not in self.data
 
     def with_densities(self, value: stan.Expression) -> stan.Expression:
         """With their formulas in place of the variables that hold a density."""
         changes: dict[stan.Node, stan.Node] = {}
-        for name in names_in(value):
+        for name in stan.names_in(value):
             indices, formula = self._formulas.get(name, ((), None))
             if formula and not indices and laws_in(formula):
                 changes[stan.Name(name)] = formula
-        return with_parts(value, changes)
+        return stan.with_parts(value, changes)
 
     def drawn(self, law: stan.Distribution, shapes: Shapes) -> stan.Body:
         """Statements that draw what a law gives a density to. Empty if there are none."""
@@ -89,7 +88,7 @@ class Variates:
 
     def enumerated(self, variate: stan.Expression, mass: stan.Body, shapes: Shapes) -> stan.Body:
         """The draw of one integer, whose log probability these statements add."""
-        name = root_of(variate)
+        name = stan.root_of(variate)
         if name not in self.data or shapes.of(variate).axes or shapes.types[name].name != "int":
             return ()
         law = stan.Distribution(variate, "", ())
@@ -124,7 +123,7 @@ class Variates:
             name, is_indexed = solution.name, isinstance(solution.element, stan.Indexed)
             is_free = name in self.flow.parameters - self._stated
             is_response = name in self.data and (is_indexed or of_data_alone)
-            if not (is_free or is_response) or name in values_in(solution.value):
+            if not (is_free or is_response) or name in stan.values_in(solution.value):
                 continue
             kind = shapes.types[name]
             lower = number(dict(kind.bounds).get("lower"))
@@ -136,14 +135,14 @@ class Variates:
 
     def _formula(self, side: stan.Expression, shapes: Shapes) -> stan.Expression | None:
         """That of a computed variable, or of one of its elements."""
-        name = root_of(side)
+        name = stan.root_of(side)
         if name in self.data or name not in self._formulas:
             return None
         indices = _indices(side)
         pattern, formula = self._formulas[name]
         if len(indices) < len(pattern) or any(map(shapes.is_multiple, indices)):
             return None
-        formula = with_parts(formula, dict(zip(pattern, indices, strict=False)))
+        formula = stan.with_parts(formula, dict(zip(pattern, indices, strict=False)))
         for index in indices[len(pattern) :]:
             formula = shapes.element(formula, index)
         return formula
@@ -185,7 +184,7 @@ def _formulas(
     passing = {name for name, each in whole.items() if any(id(step) in looped for step in each)}
     formulas = {}
     for name, [step] in ((name, each) for name, each in steps.items() if len(each) == 1):
-        indices, read = _indices(step.left), set(names_in(step.result))
+        indices, read = _indices(step.left), set(stan.names_in(step.result))
         is_stable = not read & (changing | {name} | (passing if indices else set()))
         if step.result and is_stable and counters.issuperset(indices):
             formulas[name] = indices, step.result

@@ -5,15 +5,7 @@ from dataclasses import replace
 
 from sbcray.backends.stan import syntax as stan
 from sbcray.backends.stan.constants import with_whole_densities
-from sbcray.backends.stan.derived.code import (
-    ZERO,
-    Names,
-    expression,
-    number,
-    renamed,
-    statements,
-    with_parts,
-)
+from sbcray.backends.stan.derived.code import ZERO, Names, expression, number, statements
 from sbcray.backends.stan.derived.families import FAMILIES, LETTERS, Family, draw_of
 from sbcray.backends.stan.derived.inverses import DRAWN
 from sbcray.backends.stan.derived.nodes import Draw
@@ -125,7 +117,7 @@ def code_of(
         drawn = _shaped(drawn, draw.shape) if FAMILIES[law.family].variate == "v" else drawn
     else:
         drawn, bounds = stan.Call(f"{law.family}_rng", law.arguments), _tighter(bounds, limits)
-    body: stan.Body = (stan.Assignment(element, "=", with_parts(value, {DRAWN: drawn})),)
+    body: stan.Body = (stan.Assignment(element, "=", stan.with_parts(value, {DRAWN: drawn})),)
     if bounds == NO_LIMITS:
         return body
     low, high = _closed(bounds)
@@ -170,8 +162,8 @@ def _tighter(one: stan.Range, other: stan.Range) -> stan.Range:
 def _by_inversion(draw: Draw, element: stan.Expression, kind: stan.Type, names: Names) -> stan.Body:
     """Count upward until the probabilities pass a uniform number."""
     own = {name: names.unused(name) for name in ("left", "value", "log_mass")}
-    mass = with_parts(draw.mass, {draw.solution.element: stan.Name(own["value"])})
-    mass = with_whole_densities(renamed(mass, {"target": own["log_mass"]}))
+    mass = stan.with_parts(draw.mass, {draw.solution.element: stan.Name(own["value"])})
+    mass = with_whole_densities(stan.renamed(mass, {"target": own["log_mass"]}))
     lower = dict(kind.bounds).get("lower", ZERO)
     start = expression("-1" if lower == ZERO else "lower - 1", lower=lower)
     return statements(_BY_INVERSION, start=start, element=element, mass=mass, **own)
