@@ -7,7 +7,7 @@ import numpy as np
 
 from sbcray.backends.evidence.priors import Prior, improper, refusal
 from sbcray.backends.stan import syntax as stan
-from sbcray.backends.stan.derived.code import expression, number, statements
+from sbcray.backends.stan.derived.code import ONE, ZERO, expression, number, statements
 from sbcray.backends.stan.derived.cuts import local
 from sbcray.backends.stan.derived.families import FAMILIES, keeps_type
 from sbcray.backends.stan.derived.inverses import DRAWN
@@ -16,7 +16,7 @@ from sbcray.backends.stan.derived.reading import Reading
 from sbcray.backends.stan.derived.replicate import TALLY, tallying
 from sbcray.backends.stan.derived.shapes import picked_from
 from sbcray.backends.stan.derived.sums import added, left_sides, log_share
-from sbcray.backends.stan.derived.writing import NO_LIMITS, bounds_of, is_halved, with_draws
+from sbcray.backends.stan.derived.writing import NO_LIMITS, bounds_of, is_halved
 from sbcray.backends.stan.engine import Engine
 from sbcray.backends.stan.flow import Flow
 from sbcray.backends.stan.statements import declarations_of, statement_of
@@ -187,7 +187,7 @@ class KnownPriors:
         if law.truncation or not has_cdf or varies((cut, term.law.arguments)):
             return ()
         normaliser = added(stan.Unary("-", log_share(law, cut)))
-        return term.stated + local(with_draws(term.drawn, lambda _: (normaliser,)))
+        return term.stated + local(term.drawing([name], lambda _: (normaliser,)))
 
     def _is_draw(self, name: str, law: stan.Distribution, term: Term) -> bool:
         """Whether it gives a whole density to elements, given other parameters or earlier ones."""
@@ -197,7 +197,7 @@ class KnownPriors:
         is_direct = [(d.solution.name, d.solution.value) for d in term.draws] == [(name, DRAWN)]
 
         def without_earlier(node: stan.Node) -> stan.Node | None:
-            return stan.Literal("0") if _precedes(node, law.variate) else None
+            return ZERO if _precedes(node, law.variate) else None
 
         given = stan.substituted((law.arguments, law.truncation), without_earlier)
         varies = self._flow.parameters_in
@@ -219,7 +219,6 @@ def _precedes(value: stan.Node, variate: stan.Expression) -> bool:
         case stan.Binary(counter, "-", lag), own if counter == own:
             return (number(lag) or 0) > 0
         case stan.Range(first), stan.Range(own):
-            return (number(first) or 1) < (number(own) or 0) and (
-                first is None or bool(number(first))
-            )
+            start = number(first or ONE)
+            return start is not None and 0 < start < (number(own) or 0)
     return False

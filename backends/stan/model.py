@@ -123,7 +123,10 @@ class StanModel(Model):
 
     def derived(self, data: Values, responses: list[str] | None, replicates: bool) -> Derived:
         kind = StanReplicates if replicates else StanPredictive
-        return kind(self.engine, data, responses, partial(StanModel, self.source))
+        derived = kind(self.engine, data, responses)
+        if derived.to_sample:
+            derived.sampled = StanModel(self.source, derived.to_sample)
+        return derived
 
     def fitting(self, derived: Derived) -> "StanModel":
         assert isinstance(derived, StanPredictive | StanReplicates)

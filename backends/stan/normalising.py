@@ -13,7 +13,7 @@ from sbcray.backends.stan.derived.nodes import Addition, Draw, Term
 from sbcray.backends.stan.derived.reading import Reading
 from sbcray.backends.stan.derived.shapes import picked_from
 from sbcray.backends.stan.derived.sums import distribution_of, laws_in, left_sides
-from sbcray.backends.stan.derived.writing import is_halved, with_draws
+from sbcray.backends.stan.derived.writing import is_halved
 from sbcray.backends.stan.known_priors import KnownPriors, copied
 from sbcray.backends.stan.program import StanProgram
 from sbcray.backends.stan.statements import declarations_of, source_of, statement_of
@@ -137,7 +137,7 @@ class Normaliser:
                 self._responses |= set(map(function_of, data))
             elif term.law and term.draws and all(map(self._is_scaled, term.draws)):
                 self._responses |= term.names
-                self._jacobians[index] = local(with_draws(term.drawn, _jacobian))
+                self._jacobians[index] = local(term.drawing(term.names, _jacobian))
             else:
                 raise refusal(self._statements[index], _NO_JACOBIAN)
         self._responses -= set(map(function_of, self._responses))

@@ -315,7 +315,7 @@ def substituted(root: T, change: Callable[[Node], Node | None]) -> T:
     return cast(T, new)
 
 
-def with_parts(root: T, changes: Mapping[Node, Node]) -> T:
+def with_parts(root: T, changes: Mapping[Expression, Expression]) -> T:
     kinds = tuple({type(old) for old in changes})
     return substituted(root, lambda n: changes.get(n) if isinstance(n, kinds) else None)
 

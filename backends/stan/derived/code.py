@@ -30,6 +30,13 @@ class NoPriorPredictive(SBCError):
         )
 
 
+class NotForward(Exception):
+    """The prior is no sequence of draws, because of this statement."""
+
+    def __init__(self, statement: stan.Statement, reason: str) -> None:
+        super().__init__(about(statement, reason))
+
+
 def about(statement: stan.Statement, reason: str) -> str:
     """A sentence that starts with the statement's place and text."""
     file, line = statement.place or ("the program", 1)
@@ -78,7 +85,8 @@ def expression(template: str, **parts: stan.Expression | str) -> stan.Expression
 def number(value: stan.Expression | None) -> float | None:
     """That of a literal, with its sign."""
     try:
-        return None if value is None else float(expression_text(value))
+        # A variable may be named `inf` or `nan`, which Python would read as a number.
+        return None if value is None or stan.names_in(value) else float(expression_text(value))
     except ValueError:
         return None
 

@@ -35,7 +35,7 @@ def _if_needed(read: set[str], statement: stan.Statement) -> stan.Body:
 
 def cut(
     body: stan.Body,
-    code: Callable[[Term], stan.Body],
+    code: Callable[[Term], stan.Body] = lambda _: (),
     known: Collection[str] = (),
     wanted: Collection[str] = (),
 ) -> stan.Body:

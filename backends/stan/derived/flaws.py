@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sbcray.backends.stan import syntax as stan
-from sbcray.backends.stan.derived.code import Underivable, about
+from sbcray.backends.stan.derived.code import NoPriorPredictive, NotForward, Underivable, about
 from sbcray.backends.stan.derived.families import FAMILIES
 from sbcray.backends.stan.derived.inverses import DRAWN
 from sbcray.backends.stan.derived.nodes import Term
@@ -30,9 +30,6 @@ class Flaw(NamedTuple):
     def __str__(self) -> str:
         return f"{about(self.statement, self.reason)} {self.advice}"
 
-    def error(self) -> Underivable:
-        return Underivable(*self)
-
 
 def flaws_of(reading: Reading, tally: Values) -> Iterator[Flaw]:
     """`tally` has how often each element is drawn."""
@@ -50,11 +47,9 @@ def _without_jacobian(reading: Reading) -> Iterator[Flaw]:
     parameters = reading.flow.parameters
     bare = [term for term in reading.terms if not term.drawn and not left_sides(term.stated)]
     for term in reading.terms:
-        stretched = reading.stretched_by(term)
-        if not term.drawn and not all(
-            _is_linear(side, reading) for side in left_sides(term.stated)
-        ):
-            stretched = reading.flow.parameters_in(left_sides(term.stated))
+        stretched, sides = reading.stretched_by(term), left_sides(term.stated)
+        if not term.drawn and not all(_is_linear(side, reading) for side in sides):
+            stretched = reading.flow.parameters_in(sides)
         if stretched and not any(other.reads & parameters <= stretched for other in bare):
             yield Flaw(
                 term.written,
@@ -70,9 +65,8 @@ def _is_linear(side: stan.Expression, reading: Reading) -> bool:
     for node in stan.walk((side, *(step.value for step in reading.flow.feeding(names)))):
         match node:
             case stan.Call(function, arguments) if function not in _LINEAR:
-                if varies(tuple(map(stan.Name, stan.values_in(node)))) and not (
-                    function == "dot_product" and not all(map(varies, arguments))
-                ):
+                is_weighted_sum = function == "dot_product" and not all(map(varies, arguments))
+                if varies(tuple(map(stan.Name, stan.values_in(node)))) and not is_weighted_sum:
                     return False
             case stan.Binary(left, "*" | ".*", right) if varies(left) and varies(right):
                 return False
@@ -96,7 +90,7 @@ def unnormalised(reading: Reading) -> Iterator[Flaw]:
             )
 
 
-def censoring(reading: Reading) -> list[Term]:
+def _censoring(reading: Reading) -> list[Term]:
     """The terms of censored responses: the chance of passing a limit, or an imputation."""
     imputed = [term for term, *_ in _cut_off(reading) if _is_imputed(term, reading)]
     return imputed + [term for term in reading.factors if _is_tail(term)]
@@ -116,9 +110,8 @@ def _is_imputed(term: Term, reading: Reading) -> bool:
         parameters = each.reads & reading.flow.parameters
         return each.draws[0].law.family.removesuffix("_id_glm"), parameters - each.names
 
-    likelihood = [each for name in reading.responses for each in reading.terms_of(name)]
     is_read = any(term.names & each.reads for each in reading.terms if each is not term)
-    return not is_read and law(term) in map(law, likelihood)
+    return not is_read and law(term) in map(law, reading.terms_of(*reading.responses))
 
 
 def _cut_off(reading: Reading) -> Iterator[tuple[Term, str, stan.Range, frozenset[str]]]:
@@ -159,7 +152,7 @@ def simulable(
     return reading
 
 
-def likelihoods_unread(reading: Reading) -> list[Term]:
+def _likelihoods_unread(reading: Reading) -> list[Term]:
     """The factors that are, or may be, a part of the likelihood."""
     if reading.observed is not None:
         return [term for term in reading.factors if term.reads & reading.variates.data]
@@ -180,7 +173,7 @@ def _is_of_data(term: Term, reading: Reading) -> bool:
 
 def refuse_unread(reading: Reading) -> None:
     """Raise for the first part of the likelihood that is no draw."""
-    for term in likelihoods_unread(reading):
+    for term in _likelihoods_unread(reading):
         if not _is_tail(term):
             raise Underivable(term.written, *_why_unread(term, reading))
 
@@ -203,3 +196,35 @@ def _why_unread(term: Term, reading: Reading) -> tuple[str, str]:
         "State it as `y ~ name(...)`, with `name_lpdf` and `name_rng` in the functions block. If "
         "it is a prior, name the responses with `observed`.",
     )
+
+
+def prior_reading(program: StanProgram, observed: list[str] | None) -> Reading:
+    """One whose responses are the program's data, and whose likelihood is all draws."""
+    reading = simulable(program, observed)
+    for term in _censoring(reading):
+        reason = "censors data by a rule that the program does not state"
+        raise NoPriorPredictive(term.written, reason)
+    for term in _likelihoods_unread(reading):
+        refuse_unread(simulable(program, observed, as_transformed=True))
+        raise NoPriorPredictive(term.written, "has a left side that cannot be traced to the data")
+    return reading
+
+
+def by_mcmc(obstacle: NotForward, flaws: list[Flaw]) -> str:
+    """The remark that says so. A flaw is refused, since the prior alone would agree with itself."""
+    for flaw in flaws:
+        raise Underivable(*flaw) from None
+    return f"The truths come from MCMC on the prior alone. {obstacle}"
+
+
+def remarks_on(reading: Reading, tally: Values) -> list[str]:
+    remarks = []
+    if not any(np.any(tally.get(name, 0)) for name in reading.responses):
+        remarks.append("No statement draws any of these data, so only the prior is checked.")
+    censored = _censoring(reading)
+    remarks += [about(term.written, "is censored, and has no replicate") for term in censored]
+    sizes = stan.names_in(tuple(variable.type for variable in reading.declared.values()))
+    for term in reading.factors:
+        if term not in censored and term.reads & {*reading.data} - {*sizes}:
+            remarks.append(about(term.written, "was read as a part of the prior"))
+    return remarks

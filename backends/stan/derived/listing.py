@@ -2,9 +2,10 @@
 
 import textwrap
 
-from sbcray.backends.stan.derived.flaws import flaws_of
-from sbcray.backends.stan.derived.predictive import StanPredictive, by_mcmc, prior_reading
-from sbcray.backends.stan.derived.simulator import GIVEN, NotForward, Simulator
+from sbcray.backends.stan.derived.code import NotForward
+from sbcray.backends.stan.derived.flaws import by_mcmc, flaws_of, prior_reading
+from sbcray.backends.stan.derived.predictive import StanPredictive
+from sbcray.backends.stan.derived.simulator import GIVEN, Simulator
 from sbcray.backends.stan.model import StanModel
 from sbcray.errors import listed
 from sbcray.values import Values
@@ -15,8 +16,8 @@ def simulator_text(model: StanModel, data: Values | None, observed: list[str] | 
     reading = prior_reading(model.engine.program, observed)
     simulator = Simulator(reading)
     if data is not None:
-        tried = StanPredictive(model.engine, data, observed, lambda _: model)
-        program = simulator.with_prior if tried.sampled else simulator.forward
+        tried = StanPredictive(model.engine, data, observed)
+        program = simulator.with_prior if tried.to_sample else simulator.forward
         notes = tried.remarks[1:]
         if tried.redraws:
             notes.append(

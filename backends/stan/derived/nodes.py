@@ -1,5 +1,6 @@
 """What a program's density is read as. These stand in its syntax tree, in place of statements."""
 
+from collections.abc import Callable, Collection
 from dataclasses import field
 
 from sbcray.backends.stan import syntax as stan
@@ -73,6 +74,16 @@ class Term(stan.Statement):
     def law(self) -> stan.Distribution | None:
         """The distribution, if it is one density and no more."""
         return distribution_of(self.summand or self.stated[0]) if len(self.stated) == 1 else None
+
+    def drawing(self, names: Collection[str], code: Callable[[Draw], stan.Body]) -> stan.Body:
+        """With `code` for each draw of these variables, and no other. Empty if it has none."""
+
+        def written(node: stan.Statement) -> stan.Body:
+            if not isinstance(node, Draw):
+                return (node,)
+            return code(node) if node.solution.name in names else ()
+
+        return stan.rewritten(self.drawn, written) if self.names.intersection(names) else ()
 
     def truncated_by(self, other: "Term") -> stan.Distribution | None:
         """Its distribution with a truncation, if the other term is what would normalise that."""

@@ -1,32 +1,24 @@
 """Replicating the observed data of a Stan program, for posterior SBC."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from sbcray.backends.mcmc import library_seed
 from sbcray.backends.stan.derived.code import Underivable, about
-from sbcray.backends.stan.derived.flaws import flaws_of, refuse_unread, simulable
-from sbcray.backends.stan.derived.predictive import ITSELF, remarks_on
+from sbcray.backends.stan.derived.flaws import flaws_of, refuse_unread, remarks_on, simulable
+from sbcray.backends.stan.derived.predictive import ITSELF
 from sbcray.backends.stan.derived.replicate import REPLICATE, doubled, replicating
 from sbcray.backends.stan.derived.running import Runner, blamed_in, tally_of
 from sbcray.backends.stan.engine import Engine
 from sbcray.backends.stan.program import StanProgram
 from sbcray.errors import SBCError, listed
-from sbcray.model import Derived, Model
+from sbcray.model import Derived
 from sbcray.values import Values
 
 
 class StanReplicates(Derived):
     """It takes what `StanPredictive` does."""
 
-    def __init__(
-        self,
-        engine: Engine,
-        data: Values,
-        observed: list[str] | None,
-        as_model: Callable[[StanProgram], Model],
-    ) -> None:
+    def __init__(self, engine: Engine, data: Values, observed: list[str] | None) -> None:
         reading = simulable(engine.program, observed, as_transformed=True)
         refuse_unread(reading)
         engine = engine.without("generated quantities")
@@ -36,7 +28,7 @@ class StanReplicates(Derived):
             raise SBCError(f"The Stan program refuses the data: {error}") from None
         tally = tally_of(reading, data)
         for flaw in flaws_of(reading, tally):  # its posterior would agree with itself
-            raise flaw.error()
+            raise Underivable(*flaw)
         self._data, self._observed, self._blamed = data, observed, blamed_in(reading)
         responses = [name for name in reading.responses if np.any(tally.get(name, 0))]
         if not responses:
@@ -44,7 +36,7 @@ class StanReplicates(Derived):
         self._shapes = {name: np.shape(tally[name]) for name in responses}
         self._runner = Runner(replicating(reading, responses), data, self._blamed)
         self._runner.outputs(1)  # so that what the embedded Stan lacks shows before any fit
-        self.sampled = as_model(engine.program)
+        self.to_sample = engine.program
         self.remarks = [
             f"This is posterior SBC: each truth is from the fit of your data, and is fitted to "
             f"those and a replicate of {listed(responses)}.",

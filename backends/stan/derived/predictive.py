@@ -1,27 +1,19 @@
 """Simulating from a Stan program's prior, once trial runs have shown that to be sound."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from sbcray.backends.mcmc import library_seed
 from sbcray.backends.stan import syntax as stan
-from sbcray.backends.stan.derived.code import NoPriorPredictive, about
-from sbcray.backends.stan.derived.flaws import (
-    Flaw,
-    censoring,
-    flaws_of,
-    likelihoods_unread,
-    refuse_unread,
-    simulable,
-)
+from sbcray.backends.stan.derived.code import NoPriorPredictive, NotForward, about
+from sbcray.backends.stan.derived.flaws import by_mcmc, flaws_of, prior_reading, remarks_on
 from sbcray.backends.stan.derived.reading import Reading
 from sbcray.backends.stan.derived.running import Runner, blamed_in, tally_of
-from sbcray.backends.stan.derived.simulator import GIVEN, NotForward, Simulator
+from sbcray.backends.stan.derived.simulator import GIVEN, Simulator
 from sbcray.backends.stan.engine import Engine
 from sbcray.backends.stan.program import StanProgram
-from sbcray.model import Derived, Model
+from sbcray.model import Derived
 from sbcray.values import Values, same_values
 
 ITSELF = (
@@ -38,19 +30,11 @@ _MOST_SWEPT = 500
 
 
 class StanPredictive(Derived):
-    """
-    Args:
-        engine: Of the user's program.
-        as_model: Makes a model of a program that was derived from it.
-    """
+    """`engine` is that of the user's program, and `to_sample` the one whose MCMC gives truths."""
 
-    def __init__(
-        self,
-        engine: Engine,
-        data: Values,
-        observed: list[str] | None,
-        as_model: Callable[[StanProgram], Model],
-    ) -> None:
+    to_sample: StanProgram | None = None
+
+    def __init__(self, engine: Engine, data: Values, observed: list[str] | None) -> None:
         reading = prior_reading(engine.program, observed)
         simulator = Simulator(reading)
         self._blamed, self._responses = blamed_in(reading), reading.responses
@@ -69,7 +53,7 @@ class StanPredictive(Derived):
                 self._try_prior(reading, simulator.of_prior, count)
         except NotForward as obstacle:
             self.remarks.append(by_mcmc(obstacle, flaws))
-            self.sampled, self.program = as_model(simulator.prior), simulator.conditional
+            self.to_sample, self.program = simulator.prior, simulator.conditional
             truths = self._sampled_truths(simulator.prior, count)
             _refuse_vague(reading, truths)
         self._runner = Runner(self.program, self._inputs, self._blamed)
@@ -151,7 +135,7 @@ class StanPredictive(Derived):
             reason = "overflows, or gets arguments out of range, for some truths of the prior"
             raise NoPriorPredictive(self._blamed, reason)
         reason = "draws data outside their declared bounds"
-        if self.sampled or len(trials) < _LEAST_KEPT * len(every):
+        if self.to_sample or len(trials) < _LEAST_KEPT * len(every):
             raise NoPriorPredictive(self._blamed, reason)
         self.remarks.append(
             f"{about(self._blamed, reason)} Those simulations were drawn again. If the data are "
@@ -185,40 +169,6 @@ class StanPredictive(Derived):
             except (RuntimeError, OverflowError) as error:
                 reason = f"draws data that the program refuses ({_first_line(error)})"
                 raise NoPriorPredictive(self._blamed, reason) from None
-
-
-def prior_reading(program: StanProgram, observed: list[str] | None) -> Reading:
-    """One whose responses are the program's data, and whose likelihood is all draws."""
-    reading = simulable(program, observed)
-    for term in censoring(reading):
-        raise NoPriorPredictive(
-            term.written, "censors data by a rule that the program does not state"
-        )
-    for term in likelihoods_unread(reading):
-        refuse_unread(simulable(program, observed, as_transformed=True))
-        raise NoPriorPredictive(term.written, "has a left side that cannot be traced to the data")
-    return reading
-
-
-def by_mcmc(obstacle: NotForward, flaws: list[Flaw]) -> str:
-    """The remark that says so. A flaw is refused, since the prior alone would agree with itself."""
-    for flaw in flaws:
-        raise flaw.error() from None
-    cause = about(obstacle.statement, obstacle.reason)
-    return f"The truths come from MCMC on the prior alone. {cause}"
-
-
-def remarks_on(reading: Reading, tally: Values) -> list[str]:
-    remarks = []
-    if not any(np.any(tally.get(name, 0)) for name in reading.responses):
-        remarks.append("No statement draws any of these data, so only the prior is checked.")
-    censored = censoring(reading)
-    remarks += [about(term.written, "is censored, and has no replicate") for term in censored]
-    sizes = stan.names_in(tuple(variable.type for variable in reading.declared.values()))
-    for term in reading.factors:
-        if term not in censored and term.reads & {*reading.data} - {*sizes}:
-            remarks.append(about(term.written, "was read as a part of the prior"))
-    return remarks
 
 
 def _trial_count(reading: Reading, simulator: Simulator, tally: Values) -> int:

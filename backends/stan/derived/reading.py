@@ -90,8 +90,9 @@ class Reading:
         self.jacobians = [term for term in others if self._is_jacobian(term)]
         self.factors = [term for term in others if not self._is_jacobian(term)]
 
-    def terms_of(self, name: str) -> list[Term]:
-        return [term for term in self.terms if name in term.names]
+    def terms_of(self, *names: str) -> list[Term]:
+        """Those that draw any of these variables."""
+        return [term for term in self.terms if term.names.intersection(names)]
 
     def blocks_with(
         self,
@@ -259,8 +260,7 @@ class Reading:
 
     def is_jacobian_of(self, term: Term, responses: Collection[str]) -> bool:
         """Whether it is the Jacobian of a transform of these responses."""
-        likelihood = [each for name in responses for each in self.terms_of(name)]
-        stretched = {name for each in likelihood for name in self.stretched_by(each)}
+        stretched = {name for each in self.terms_of(*responses) for name in self.stretched_by(each)}
         return term in self.jacobians and term.reads & self.flow.parameters <= stretched
 
 

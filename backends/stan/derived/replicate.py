@@ -14,7 +14,7 @@ from sbcray.backends.stan.derived.cuts import cut, local, program_of
 from sbcray.backends.stan.derived.nodes import Draw, Term
 from sbcray.backends.stan.derived.reading import Reading
 from sbcray.backends.stan.derived.sums import distribution_of
-from sbcray.backends.stan.derived.writing import NO_LIMITS, code_of, moved, with_draws
+from sbcray.backends.stan.derived.writing import NO_LIMITS, code_of, moved
 from sbcray.backends.stan.program import StanProgram
 
 REPLICATE = "_replicate"
@@ -32,9 +32,8 @@ def replicating(reading: Reading, responses: list[str]) -> StanProgram:
         kind = reading.declared[name].type
         return code_of(draw, name + REPLICATE, name, kind, NO_LIMITS, reading.names)
 
-    return _generating(
-        reading, {n: zeros(n + REPLICATE, _type(reading, n)) for n in responses}, code
-    )
+    replicates = {name: zeros(name + REPLICATE, _type(reading, name)) for name in responses}
+    return _generating(reading, replicates, code)
 
 
 def tallying(reading: Reading, names: list[str]) -> StanProgram:
@@ -51,9 +50,8 @@ def tallying(reading: Reading, names: list[str]) -> StanProgram:
     tallies = {}
     for name in names:
         kind = reading.declared[name].type
-        tallies[name] = zeros(
-            name + TALLY, replace(kind, name="real") if kind.name == "int" else kind
-        )
+        kind = replace(kind, name="real") if kind.name == "int" else kind
+        tallies[name] = zeros(name + TALLY, kind)
     return _generating(reading, tallies, code, _ONCE)
 
 
@@ -63,23 +61,14 @@ def _generating(
     code: Callable[[Draw], stan.Body],
     frame: str = "body();",
 ) -> StanProgram:
-    def drawn(term: Term) -> stan.Body:
-        if not term.names & outputs.keys():
-            return ()
-        return with_draws(term.drawn, lambda d: code(d) if d.solution.name in outputs else ())
-
-    source = reading.program
-    body = cut(reading.body, drawn, wanted=[variable.name for variable in outputs.values()])
-    blocks = {
-        "parameters": source.blocks["parameters"],
-        "generated quantities": (
-            *outputs.values(),
-            *statements(frame, body=local(body), turns=reading.names.unused("turns")),
-        ),
-    }
+    source, wanted = reading.program, [variable.name for variable in outputs.values()]
+    body = cut(reading.body, lambda term: term.drawing(outputs, code), wanted=wanted)
+    body = statements(frame, body=local(body), turns=reading.names.unused("turns"))
+    generated = (*outputs.values(), *body)
+    blocks = {"parameters": source.blocks["parameters"], "generated quantities": generated}
     for name in ("transformed data", "data"):  # a response may be missing, where it is not read
         read = stan.names_in(tuple(blocks.values()))
-        blocks[name] = cut(source.blocks.get(name, ()), lambda _: (), wanted=read)
+        blocks[name] = cut(source.blocks.get(name, ()), wanted=read)
     return program_of(source, blocks)
 
 
@@ -112,11 +101,7 @@ def _twin(term: Term, responses: set[str]) -> stan.Body:
         return moved(element, f"{stan.root_of(element)}{REPLICATE}")
 
     def of_draw(draw: Draw) -> stan.Body:
-        if draw.solution.name not in responses:
-            return ()
-        change: dict[stan.Node, stan.Node] = {
-            draw.solution.element: replicated(draw.solution.element)
-        }
+        change = {draw.solution.element: replicated(draw.solution.element)}
         if draw.mass:
             return stan.with_parts(term.stated, change)
         return (replace(draw.law, variate=stan.with_parts(draw.law.variate, change)),)
@@ -141,7 +126,7 @@ def _twin(term: Term, responses: set[str]) -> stan.Body:
         return stated
     if term.is_mixture:
         raise Underivable(term.written, "is a mixture whose responses have no replicate")
-    return with_draws(term.drawn, of_draw)
+    return term.drawing(responses, of_draw)
 
 
 def _type(reading: Reading, name: str) -> stan.Type:

@@ -60,9 +60,8 @@ class Runner:
 
 def blamed_in(reading: Reading) -> stan.Statement:
     """The first statement of the likelihood, or else the first that there is."""
-    likelihood = [term.written for term in reading.terms if term.names & {*reading.responses}]
-    others = [term.written for term in reading.terms]
-    return next(iter(likelihood + others), reading.declared[reading.parameters[0]])
+    terms = reading.terms_of(*reading.responses) or reading.terms
+    return terms[0].written if terms else reading.declared[reading.parameters[0]]
 
 
 def tally_of(reading: Reading, data: Values) -> Values:

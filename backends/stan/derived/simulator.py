@@ -9,6 +9,7 @@ from sbcray.backends.stan.derived.code import (
     ONE,
     ZERO,
     NoPriorPredictive,
+    NotForward,
     expression,
     number,
     statements,
@@ -20,7 +21,7 @@ from sbcray.backends.stan.derived.nodes import Draw, Term
 from sbcray.backends.stan.derived.reading import Reading
 from sbcray.backends.stan.derived.shapes import Shape
 from sbcray.backends.stan.derived.sums import added
-from sbcray.backends.stan.derived.writing import NO_LIMITS, bounds_of, code_of, until, with_draws
+from sbcray.backends.stan.derived.writing import NO_LIMITS, bounds_of, code_of, until
 from sbcray.backends.stan.program import StanProgram
 from sbcray.errors import listed
 
@@ -42,14 +43,6 @@ _SWEPT = """{
 }"""
 
 
-class NotForward(Exception):
-    """The prior is no sequence of draws, because of this statement."""
-
-    def __init__(self, statement: stan.Statement, reason: str) -> None:
-        super().__init__(statement, reason)
-        self.statement, self.reason = statement, reason
-
-
 class Simulator:
     """Raises `NoPriorPredictive` where neither forward draws nor MCMC can give truths.
 
@@ -60,6 +53,7 @@ class Simulator:
     def __init__(self, reading: Reading) -> None:
         self._reading, self._names = reading, reading.names
         self._parameters, self._responses = reading.parameters, reading.responses
+        self._drawn = self._parameters + self._responses
         program, read, self._shapes = reading.program, reading.flow.read, reading.shapes
         self._transformed_data = program.blocks.get("transformed data", ())
         self._body = self._transformed_data + reading.body
@@ -87,7 +81,7 @@ class Simulator:
 
     def _refuse_without_prior(self) -> None:
         reading, responses = self._reading, {*self._responses}
-        for name in [*self._parameters, *self._responses]:
+        for name in self._drawn:
             variable = reading.declared[name]
             sizes = variable.type if name in self._parameters else replace(variable.type, bounds=())
             if read := reading.flow.read(stan.names_in(sizes)) & responses:
@@ -109,15 +103,13 @@ class Simulator:
         elements = stan.all_of(stan.Indexed, draw.solution.value)
         is_blend = reading.variates.data.intersection(map(stan.root_of, elements))
         if is_blend and not reading.flow.parameters_in(draw.law.variate):
-            raise NoPriorPredictive(
-                term.written, "gives a density to a blend of several data items"
-            )
+            reason = "gives a density to a blend of several data items"
+            raise NoPriorPredictive(term.written, reason)
 
     @cached_property
     def forward(self) -> StanProgram:
         """It draws parameters and responses. Raises `NotForward`."""
-        blocks = self._drawing([*self._parameters, *self._responses])
-        return program_of(self._reading.program, blocks)
+        return program_of(self._reading.program, self._drawing(self._drawn))
 
     @cached_property
     def of_prior(self) -> StanProgram | None:
@@ -163,7 +155,7 @@ class Simulator:
     @property
     def is_sequential(self) -> bool:
         """Whether some variable's elements depend on each other."""
-        return any(map(self._is_cyclic, self._stages([*self._parameters, *self._responses])))
+        return any(map(self._is_cyclic, self._stages(self._drawn)))
 
     @property
     def swept(self) -> list[str]:
@@ -187,12 +179,12 @@ class Simulator:
                 data.append(replace(variable, type=kind, name=variable.name + GIVEN))
             elif variable.name not in self._responses:
                 data.append(replace(variable, type=kind))
-        constants = cut(self._transformed_data, lambda _: (), wanted=self._constants)
+        constants = cut(self._transformed_data, wanted=self._constants)
         return {"data": tuple(data), "transformed data": constants}
 
     def _computing(self) -> stan.Body:
         """The transformed parameters that read no response."""
-        body = cut(self._reading.body, lambda _: (), wanted=self._computed)
+        body = cut(self._reading.body, wanted=self._computed)
         shown = [n for n in body if isinstance(n, stan.Declaration) and n.name in self._computed]
         if len(shown) == sum(isinstance(node, stan.Declaration) for node in body):
             return body
@@ -211,9 +203,8 @@ class Simulator:
             raise NotForward(term.written, "is no draw")
         stages = self._stages(names)
         cyclic = {name for stage in stages for name in stage if self._is_cyclic(stage)}
-        given = [
-            n for n in names if n in self._responses and (n in cyclic or not self._is_whole(n))
-        ]
+        given = [name for name in names if name in self._responses]
+        given = [name for name in given if name in cyclic or not self._is_whole(name)]
         body: list[stan.Statement] = []
         for name in names:
             variable = self._reading.declared[name]
@@ -245,9 +236,8 @@ class Simulator:
 
     def _inputs(self, stage: list[str]) -> set[str]:
         """What the stage's draws read."""
-        kinds = tuple(
-            self._reading.declared[name].type for name in stage if name in self._parameters
-        )
+        declared = self._reading.declared
+        kinds = tuple(declared[name].type for name in stage if name in self._parameters)
         of_types = self._reading.flow.read(stan.names_in(kinds))
         return {*stan.values_in(self._skeleton(stage)), *of_types}
 
@@ -255,18 +245,13 @@ class Simulator:
         """The stage with only what each draw reads, added to target, in the draw's place."""
 
         def inputs(draw: Draw) -> stan.Body:
-            if draw.solution.name not in stage:
-                return ()
             law, (_, element, value, *_) = draw.law, draw.solution
             indices = tuple(node.indices for node in stan.all_of(stan.Indexed, element))
             mass = stan.substituted(draw.mass, lambda node: ZERO if node == element else None)
             parts = (*law.arguments, law.truncation or ZERO, value, *sum(indices, ()))
             return (*mass, added(stan.Container("()", parts)))
 
-        def code(term: Term) -> stan.Body:
-            return with_draws(term.drawn, inputs) if term.names & {*stage} else ()
-
-        return cut(self._body, code, self._constants)
+        return cut(self._body, lambda term: term.drawing(stage, inputs), self._constants)
 
     def _is_cyclic(self, stage: list[str]) -> bool:
         return bool(self._inputs(stage) & {*stage})
@@ -280,30 +265,23 @@ class Simulator:
         if any(draw.variate == "c" for draw in draws) or stan.all_of(stan.Jump, self._reading.body):
             return False
 
-        def covers(body: stan.Body, loops: dict[stan.Expression, stan.Expression]) -> bool:
-            for node in body:
-                match node:
-                    case Draw(solution=Solution(name=own, element=element)) if own == name:
-                        indices = getattr(element, "indices", ())
-                        is_direct = getattr(element, "base", element) == variable
-                        overs = [loops.get(index) for index in dict.fromkeys(indices)]
-                        if (
-                            is_direct
-                            and overs == ranges[: len(indices)]
-                            and len(loops) == len(overs)
-                        ):
-                            return True
-                    case stan.For(counter, over, inner):
-                        if covers(inner, loops | {stan.Name(counter): over}):
-                            return True
-                    case Term(drawn=inner) | stan.Scope(inner) if covers(inner, loops):
-                        return True
+        def covers(node: stan.Statement, loops: dict[stan.Expression, stan.Expression]) -> bool:
+            match node:
+                case Draw(solution=Solution(name=own, element=element)) if own == name:
+                    indices = getattr(element, "indices", ())
+                    overs = [loops.get(index) for index in dict.fromkeys(indices)]
+                    is_spanned = overs == ranges[: len(indices)] and len(loops) == len(overs)
+                    return is_spanned and getattr(element, "base", element) == variable
+                case stan.For(counter, over, inner):
+                    return any(covers(each, loops | {stan.Name(counter): over}) for each in inner)
+                case Term(drawn=inner) | stan.Scope(inner):
+                    return any(covers(each, loops) for each in inner)
             return False
 
-        return covers(self._reading.body, {})
+        return any(covers(node, {}) for node in self._reading.body)
 
     def _stage(self, stage: list[str], known: list[str]) -> stan.Body:
-        terms = [term for term in self._reading.terms if term.names & {*stage}]
+        terms = self._reading.terms_of(*stage)
         if not terms:
             return self._flat(self._reading.declared[stage[0]])
         for name in {*stage} & {*self._parameters}:
@@ -313,30 +291,22 @@ class Simulator:
 
         def code(draw: Draw) -> stan.Body:
             name = draw.solution.name
-            if name not in stage:
-                return ()
-            kind = self._reading.declared[name].type
-            is_parameter = name in self._parameters
-            bounds = (
-                bounds_of(kind, draw.solution.element, self._shapes) if is_parameter else NO_LIMITS
-            )
+            kind, bounds = self._reading.declared[name].type, NO_LIMITS
+            if name in self._parameters:
+                bounds = bounds_of(kind, draw.solution.element, self._shapes)
             body = code_of(draw, name, name + GIVEN, kind, bounds, self._names)
             if is_swept:
                 return statements("draws += 1; if (draws == sweep) body();", body=body, **counters)
             return body
 
-        def drawn(term: Term) -> stan.Body:
-            return with_draws(term.drawn, code) if term.names & {*stage} else ()
-
-        body = local(cut(self._body, drawn, known, stage))
+        body = local(cut(self._body, lambda term: term.drawing(stage, code), known, stage))
         if is_swept:
             body = statements(_SWEPT, body=body, **counters)
         return placed(self._constrained(stage[0], body), terms[0].place)
 
     def _needs_sweeps(self, stage: list[str]) -> bool:
         """Whether what a draw reads of earlier ones is computed outside its own loop."""
-        terms = [term for term in self._reading.terms if term.names & {*stage}]
-        skeleton = self._skeleton(stage)
+        terms, skeleton = self._reading.terms_of(*stage), self._skeleton(stage)
         whole = {*stan.values_in(skeleton, elements=False)} & {*stage}
         if whole or ({*stage} & {*self._responses} and {*stage} & {*self._parameters}):
             reason = f"depends on {listed(stage)} as a whole, which it also draws"
@@ -379,18 +349,12 @@ class Simulator:
         name = draw.solution.name
         if kind.dimensions or len(stage) > 1:
             return False
-        is_fixed = not self._inputs(stage) & {*self._parameters, *self._responses}
+        is_fixed = not self._inputs(stage) & {*self._drawn}
         if kind.name.endswith("ordered"):
             return is_fixed or self._is_exchangeable(name)
-        is_centred = family == "std_normal" or (
-            family == "normal" and number(draw.law.arguments[0]) == 0
-        )
-        return (
-            kind.name == "sum_to_zero_vector"
-            and is_centred
-            and is_fixed
-            and self._is_exchangeable(name)
-        )
+        is_normal = family == "normal" and number(draw.law.arguments[0]) == 0
+        is_centred = kind.name == "sum_to_zero_vector" and (is_normal or family == "std_normal")
+        return is_centred and is_fixed and self._is_exchangeable(name)
 
     def _is_exchangeable(self, name: str) -> bool:
         """Whether one statement gives all its elements one distribution."""
@@ -420,10 +384,8 @@ class Simulator:
         if self._reading.flow.parameters_in(kind) or kind.name in _WITHOUT_DRAW:
             raise NotForward(variable, "has a flat prior that sbcray cannot draw from")
         sizes = kind.dimensions + (() if kind.name in _UNIFORM else kind.sizes)
-        counters = [
-            self._names.unused(f"i{'jklmn'[axis - 1] if axis else ''}")
-            for axis in range(len(sizes))
-        ]
+        letters = ("i", "ij", "ik", "il", "im", "in")[: len(sizes)]
+        counters = list(map(self._names.unused, letters))
         element: stan.Expression = stan.Name(variable.name)
         if counters:
             element = stan.Indexed(element, tuple(map(stan.Name, counters)))

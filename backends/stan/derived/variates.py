@@ -36,7 +36,7 @@ class Variates:
 
     def with_densities(self, value: stan.Expression) -> stan.Expression:
         """With their formulas in place of the variables that hold a density."""
-        changes: dict[stan.Node, stan.Node] = {}
+        changes: dict[stan.Expression, stan.Expression] = {}
         for name in stan.names_in(value):
             indices, formula = self._formulas.get(name, ((), None))
             if formula and not indices and laws_in(formula):

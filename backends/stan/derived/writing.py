@@ -1,6 +1,6 @@
 """The Stan code for one draw."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from sbcray.backends.stan import syntax as stan
@@ -167,8 +167,3 @@ def _by_inversion(draw: Draw, element: stan.Expression, kind: stan.Type, names: 
     lower = dict(kind.bounds).get("lower", ZERO)
     start = expression("-1" if lower == ZERO else "lower - 1", lower=lower)
     return statements(_BY_INVERSION, start=start, element=element, mass=mass, **own)
-
-
-def with_draws(body: stan.Body, code: Callable[[Draw], stan.Body]) -> stan.Body:
-    """With code in place of each `Draw`."""
-    return stan.rewritten(body, lambda node: code(node) if isinstance(node, Draw) else (node,))
