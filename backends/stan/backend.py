@@ -152,9 +152,7 @@ class StanBackend(MCMC):
         """More draws from where a run ended, if that point can be recovered."""
 
     def fit_of(self, runs: list[Run]) -> Fit:
-        columns = {}
-        for name in runs[0].columns:
-            columns[name] = np.hstack([run.columns[name] for run in runs])
+        columns = {name: np.hstack([run.columns[name] for run in runs]) for name in runs[0].columns}
         stats = {ours: columns[theirs] for ours, theirs in STAN_STATS.items()}
         log = "".join(run.log for run in runs)
         return nuts_fit(program_outputs(columns), stats, self.max_treedepth or 10, log=log)

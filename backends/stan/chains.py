@@ -49,7 +49,7 @@ def with_generated_quantities(run: Run, lost: Run, model: Bound, seeds: Iterable
     generated = {name: np.full_like(lost.columns[name], np.nan) for name in names}
     for at, seed in zip(np.ndindex(run.columns["lp__"].shape), seeds, strict=False):
         with suppress(ValueError, RuntimeError):  # the draw may have been rounded onto a bound
-            outputs = model.outputs(seed, model.position(run.point(*at)))
+            outputs = model.outputs(seed, model.unconstrained(run.point(*at)))
             for name in names:
                 generated[name][at] = outputs[name]
     return replace(run, columns=run.columns | generated)
@@ -66,7 +66,7 @@ def positions_and_gradients(model: Bound, run: Run, draws: range) -> tuple[Array
     positions, gradients = np.empty(shape), np.empty(shape)
     try:
         for chain, index in np.ndindex(shape[:2]):
-            positions[chain, index] = model.position(run.point(chain, draws[index]))
+            positions[chain, index] = model.unconstrained(run.point(chain, draws[index]))
             gradients[chain, index] = model.gradient(positions[chain, index])
     except (ValueError, RuntimeError):
         return None

@@ -12,7 +12,7 @@ from sbcray.backends.fits import log_densities
 from sbcray.backends.stan import chains as stanli_chains
 from sbcray.backends.stan.backend import Run, StanBackend
 from sbcray.backends.stan.engine import Bound
-from sbcray.backends.stan.start import with_culprit
+from sbcray.backends.stan.start import name_culprit
 from sbcray.backends.stan.warm_up import warmed_settings
 from sbcray.interfaces import Fit
 from sbcray.usercode.output import native_output
@@ -62,8 +62,7 @@ class Stan(StanBackend):
             self.runs = [self._run(chains, data, seed)]
         except RuntimeError as error:
             if "initialization failed" in str(error):
-                with native_output():
-                    error.args = (with_culprit(str(error), self.program, data, inits),)
+                name_culprit(error, self.program, data, inits)
             raise
         fit = self.fit_of(self.runs)
         return SeededFit(**vars(fit), seed=seed) if self.program.draws_data else fit
@@ -109,7 +108,7 @@ class Stan(StanBackend):
 
 def _start(model: Bound, inits: Values | None) -> Array | None:
     try:
-        return None if inits is None else model.position(inits)
+        return None if inits is None else model.unconstrained(inits)
     except ValueError as error:
         raise ValueError(
             f"inits must give every parameter a value in its support: {error}"

@@ -2,6 +2,9 @@
 
 import re
 import warnings
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,9 +12,11 @@ import numpy as np
 from sbcray.backends.stan.data import stan_json, with_empty_arrays
 from sbcray.backends.stan.errors import density_after, density_from, explained
 from sbcray.backends.stan.inlining import with_draws_made_once
-from sbcray.backends.stan.printer import program_text
+from sbcray.backends.stan.layout import layout_of
 from sbcray.backends.stan.program import StanProgram
 from sbcray.errors import SBCError
+from sbcray.model import Density, Layout
+from sbcray.ranking.near_support import unrounded
 from sbcray.values import Array, Values
 
 # stanli has no class of error for what it lacks, only these ways to say it.
@@ -54,10 +59,6 @@ class Engine:
             self._parts[blocks] = Engine(self.program.without(*blocks))
         return self._parts[blocks]
 
-    def inside(self, data: Values, seed: int) -> Values:
-        """Some parameters that keep their constraints."""
-        return self.of_parameters.bound(data, seed).outputs(seed)
-
     @property
     def of_parameters(self) -> "Engine":
         """The program up to its parameters, which has a value at any position."""
@@ -83,7 +84,7 @@ class Engine:
         if failure := _NO_OUTPUTS.search(notes):  # it would go on with the parameters alone
             raise _lacking(f"its generated quantities fail: {explained(failure[1])}")
         self._check_shapes(data, text)
-        return Bound(model, self.program.declared("parameters"), seed, notes)
+        return Bound(model, self, data, seed, notes)
 
     def _check_shapes(self, data: Values, text: str) -> None:
         """stanli checks only an item's size, and would scramble a transposed matrix."""
@@ -95,7 +96,7 @@ class Engine:
             return
         if self._shape_mir is None:
             self._shape_mir = stanli.stan_to_mir(self._shape_text)
-        found = Bound(stanli.Model(mir=self._shape_mir, data=text), []).outputs(seed=1)
+        found = Bound(stanli.Model(mir=self._shape_mir, data=text), self, data, 1).outputs(seed=1)
         for name, value in items.items():
             declared = tuple(map(int, found.get(f"sbcray_dims_{name}", ())))
             if np.size(value) and _long_axes(declared) != _long_axes(np.shape(value)):
@@ -106,18 +107,26 @@ class Engine:
         self._checked = sizes
 
 
-class Bound:
-    """A program bound to its data. A *position* is a point on the unconstrained scale.
+class Bound(Density):
+    """A program bound to its data. `seed` is the one that drew its transformed data.
 
     Attributes:
         log: What stanli had to say of it.
         size: The length of a position.
     """
 
-    def __init__(self, model: Any, parameters: list[str], seed: int = 1, log: str = "") -> None:
-        self._model, self._seed = model, seed
-        self.parameters, self.log = parameters, log
+    def __init__(self, model: Any, engine: Engine, data: Values, seed: int, log: str = "") -> None:
+        self._model, self._engine, self.log = model, engine, log
+        self._data, self._seed = data, seed
+        self._declarations = engine.program.declarations("parameters")
+        self.parameters = [v.name for v in self._declarations]
+        self.ordered = [v.name for v in self._declarations if v.type.name.endswith("ordered")]
         self.size: int = model.n_unconstrained
+
+    @cached_property
+    def layout(self) -> Layout:
+        kinds = tuple((v.name, v.type.name, len(v.type.dimensions)) for v in self._declarations)
+        return layout_of(kinds, tuple(self._model.constrained_names))
 
     def sample(self, **settings: Any) -> Any:
         try:
@@ -125,19 +134,41 @@ class Bound:
         except RuntimeError as error:
             raise _translated(error) from None
 
-    def position(self, point: Values) -> Array:
+    def inside(self, seed: int = 1) -> Values:
+        return self._engine.of_parameters.bound(self._data, seed).outputs(seed)
+
+    def unconstrained(self, point: Values) -> Array:
         """Raises a ValueError that names a parameter which is missing or breaks its constraint."""
         point = with_empty_arrays(point, self.parameters)
-        return np.asarray(self._model.unconstrain(point))
+        reals = {name: np.asarray(value, float) for name, value in point.items()}
+        return np.asarray(self._model.unconstrain(reals))
+
+    def position_of_draw(self, draw: Values) -> Array:
+        """It may have been rounded onto a bound, and is then moved just inside."""
+        for point in self._with_neighbours(draw):
+            with suppress(ValueError):
+                position = self.unconstrained(point)
+                if np.isfinite(position).all():
+                    return position
+        return self.unconstrained(draw)  # whose error names the parameter
+
+    def _with_neighbours(self, draw: Values) -> Iterator[Values]:
+        yield draw
+        inside = self.inside(self._seed)
+        if all(np.shape(inside.get(name, ())) == np.shape(value) for name, value in draw.items()):
+            yield from unrounded(draw, inside)
 
     def gradient(self, position: Array) -> Array:
         return np.asarray(self._model.log_prob_grad(position)[1])
 
-    @property
-    def scalar_names(self) -> tuple[str, ...]:
-        return tuple(self._model.constrained_names)
+    def of_point(self, point: Values) -> float | None:
+        try:
+            position = self.unconstrained(point)
+        except ValueError:  # a constraint is broken
+            return -np.inf
+        return self.density(position)
 
-    def densities(self, positions: Array) -> Array:
+    def at(self, positions: Array) -> Array:
         """With the Jacobian, at each row. NaN where it cannot be evaluated."""
         found = np.full(len(positions), np.nan)
         for row, position in enumerate(positions):
@@ -203,7 +234,7 @@ def _refuse_lacking_types(program: StanProgram) -> None:
 def _shape_program(program: StanProgram) -> str:
     """A program that outputs the declared shape of each data item."""
     reading = {name: program.blocks.get(name, ()) for name in ("functions", "data")}
-    lines = [program_text(reading), "generated quantities { int sbcray_any = 0;"]
+    lines = [StanProgram.of(reading).text, "generated quantities { int sbcray_any = 0;"]
     for name in program.declared("data"):
         lines.append(f"array[size(dims({name}))] int sbcray_dims_{name} = dims({name});")
     return "\n".join([*lines, "}"])

@@ -1,15 +1,11 @@
 """What a Stan program can add to parameters that were drawn elsewhere."""
 
-from collections.abc import Callable
-from functools import partial
-
 import numpy as np
 
 from sbcray.backends.mcmc import library_seed
 from sbcray.backends.stan.engine import Bound, Engine, raised
 from sbcray.errors import SBCError
 from sbcray.model import Forward, improper_prior
-from sbcray.ranking.near_support import unrounded
 from sbcray.values import Array, Values
 
 _MOST_PROBED = 200
@@ -47,12 +43,10 @@ class StanForward(Forward):
         declared = self._engine.program.declared("parameters")
         parameters = {name: truth[name] for name in declared if name in truth}
         seed = library_seed(rng)
-        data = self._data | data
-        inside = partial(self._engine.inside, data, seed)
 
         def computed(engine: Engine) -> Values:
-            model = engine.bound(data, seed)
-            return model.outputs(seed, position_of_draw(model, parameters, inside))
+            model = engine.bound(self._data | data, seed)
+            return model.outputs(seed, model.position_of_draw(parameters))
 
         try:
             outputs = computed(self._outputs)
@@ -88,25 +82,3 @@ def _moved_by(step: Array, model: Bound) -> str:
     start = np.full(model.size, 0.1)  # a unit vector has no value at the origin
     before, after = model.outputs(1, start), model.outputs(1, start + step / 10)
     return next(name for name in before if not np.array_equal(before[name], after[name]))
-
-
-def position_of_draw(model: Bound, parameters: Values, inside: Callable[[], Values]) -> Array:
-    """The draw may have been rounded onto its bound. `inside` gives a point that is not."""
-    position = _finite_position(model, parameters)
-    if position is not None:
-        return position
-    draw = inside()
-    if all(np.shape(draw.get(name, ())) == np.shape(value) for name, value in parameters.items()):
-        for nearby in unrounded(parameters, draw):
-            position = _finite_position(model, nearby)
-            if position is not None:
-                return position
-    return model.position(parameters)  # whose error names the parameter
-
-
-def _finite_position(model: Bound, point: Values) -> Array | None:
-    try:
-        position = model.position(point)
-    except ValueError:
-        return None
-    return position if np.isfinite(position).all() else None

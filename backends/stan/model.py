@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from sbcray.backends.stan.density import StanDensity
 from sbcray.backends.stan.derived.posterior import StanReplicates
 from sbcray.backends.stan.derived.predictive import StanPredictive
 from sbcray.backends.stan.derived.reading import Reading
@@ -61,8 +60,9 @@ class StanModel(Model):
             last_items, last_seed, bound = self._last
             if _identical(items, last_items) and (seed == last_seed or not self.program.draws_data):
                 return bound
-        bound = self.engine.bound(data, seed)
-        self._last = copied(items), seed, bound
+        items = copied(items)
+        bound = self.engine.bound(data | items, seed)
+        self._last = items, seed, bound
         return bound
 
     @cached_property
@@ -72,7 +72,7 @@ class StanModel(Model):
 
     def density(
         self, data: Values, seed: int = 1, statements: tuple[int, ...] | None = None
-    ) -> StanDensity:
+    ) -> Bound:
         if self.has_unit_vector:
             raise NoDensity("Stan gives a unit_vector a hidden length, which its density reads.")
         try:
@@ -80,11 +80,9 @@ class StanModel(Model):
         except SBCError as error:  # CmdStan takes some programs that the embedded stanc refuses
             raise NoDensity(str(error).partition("\n")[0]) from None
         try:
-            bound = self.bound(data, seed) if statements is None else engine.bound(data, seed)
+            return self.bound(data, seed) if statements is None else engine.bound(data, seed)
         except Lacking as error:
             raise NoDensity(str(error).partition("\n")[0]) from None
-        inside = partial(self.engine.inside, data, seed)
-        return StanDensity(bound, self.program.declarations("parameters"), inside)
 
     def _engine_of(self, statements: tuple[int, ...]) -> Engine:
         if statements not in self._engines:

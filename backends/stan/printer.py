@@ -31,10 +31,6 @@ def program_lines(blocks: stan.Blocks) -> list[Line]:
     return [line for name in names for line in _braced(name, blocks[name])]
 
 
-def program_text(blocks: stan.Blocks) -> str:
-    return "".join(f"{line.text}\n" for line in program_lines(blocks))
-
-
 def statement_text(statement: stan.Statement) -> str:
     return "\n".join(line.text for line in _placed_lines(statement))
 

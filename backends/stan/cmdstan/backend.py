@@ -18,10 +18,9 @@ from sbcray.backends.stan.cmdstan import build, inputs
 from sbcray.backends.stan.cmdstan.calls import Calls
 from sbcray.backends.stan.cmdstan.commands import inverse_metrics, known_options
 from sbcray.backends.stan.data import stan_json, with_empty_arrays
-from sbcray.backends.stan.start import with_culprit
+from sbcray.backends.stan.start import name_culprit
 from sbcray.errors import SBCError, quoted
 from sbcray.interfaces import Fit
-from sbcray.usercode.output import native_output
 from sbcray.values import Array, Values
 
 # Our name for each method, and CmdStan's.
@@ -72,10 +71,8 @@ class CmdStan(StanBackend):
         search = known_options("optimize")
         if unknown := sorted(set(self.options.get("opt_args") or ()) - set(search)):
             raise SBCError(f"opt_args has no option {quoted(unknown)}. It has {quoted(search)}.")
-        if self.options.get("inv_metric") is not None:
-            self.options = self.options | {
-                "inv_metric": inverse_metrics(self.options["inv_metric"])
-            }
+        if (metric := self.options.get("inv_metric")) is not None:
+            self.options = self.options | {"inv_metric": inverse_metrics(metric)}
         self._version = build.cmdstan_version()
         build.check_syntax(self.program, self.compiling["stanc_options"])
         cpp_options = inputs.with_header_found(self.compiling["cpp_options"])
@@ -111,8 +108,7 @@ class CmdStan(StanBackend):
                 return self.fit_of(self.runs)
             except RuntimeError as error:
                 if "Rejecting initial value" in calls.log():
-                    with native_output():
-                        error.args = (with_culprit(str(error), self.program, data, inits),)
+                    name_culprit(error, self.program, data, inits)
                 raise
 
     def continue_run(self, run: Run, data: Values, budget: Budget, seed: int) -> Run | None:
@@ -154,9 +150,7 @@ class CmdStan(StanBackend):
         return Fit(draws, sample_stats=stats, independent=independent, log=calls.log())
 
     def _pathfinder_rows(self, lp: Array, draws: int) -> Array:
-        weighted = self.options.get("psis_resample", True) and self.options.get(
-            "calculate_lp", True
-        )
+        weighted = all(self.options.get(name, True) for name in ("psis_resample", "calculate_lp"))
         if weighted and self.options.get("num_paths") != 1:
             return copies_adjacent(lp)
         # CmdStan then gives every draw of each path in turn, and each path should have its share.

@@ -16,7 +16,7 @@ from typing import Any
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-from sbcray.backends.stan.cmdstan.inputs import files_digest, toolchain_digest
+from sbcray.backends.stan.cmdstan.inputs import cmdstan_folder, files_digest, toolchain_digest
 from sbcray.backends.stan.program import StanProgram
 from sbcray.errors import SBCError
 from sbcray.usercode.fingerprint import fingerprint
@@ -40,9 +40,7 @@ def cmdstan_version() -> str:
 
 
 def check_syntax(program: StanProgram, stanc_options: dict[str, Any]) -> None:
-    import cmdstanpy
-
-    stanc = Path(cmdstanpy.cmdstan_path(), "bin", f"stanc{_SUFFIX}")
+    stanc = cmdstan_folder() / "bin" / f"stanc{_SUFFIX}"
     flags = ["--allow-undefined"] if "allow-undefined" in stanc_options else []
     with tempfile.TemporaryDirectory() as folder:
         source = Path(folder, SOURCE)

@@ -24,7 +24,7 @@ def with_header_found(cpp_options: dict[str, Any]) -> dict[str, Any]:
     if "USER_HEADER" not in cpp_options:
         return cpp_options
     header = Path(cpp_options["USER_HEADER"]).expanduser()
-    for path in (header.absolute(), _cmdstan_folder() / header):
+    for path in (header.absolute(), cmdstan_folder() / header):
         if path.is_file():
             return cpp_options | {"USER_HEADER": path.as_posix()}
     raise SBCError(f"USER_HEADER must be a C++ file, but there is none at {header.absolute()}.")
@@ -32,7 +32,7 @@ def with_header_found(cpp_options: dict[str, Any]) -> dict[str, Any]:
 
 def toolchain_digest() -> str:
     """Of CmdStan's release, and the settings in its ``make/local`` and the environment."""
-    folder = _cmdstan_folder()
+    folder = cmdstan_folder()
     makefile = _text(folder / "makefile")
     local = _text(folder / "make" / "local")
     names = sorted(filter(_VARIABLES.fullmatch, os.environ))
@@ -43,7 +43,7 @@ def toolchain_digest() -> str:
 def files_digest(settings: Iterable[object]) -> str:
     """Of the C++ files and libraries that make's settings name, and all that those include."""
     text = " ".join(map(str, settings))
-    root = _cmdstan_folder()
+    root = cmdstan_folder()
     folders = [root / name for name in re.findall(r"(?<!\S)-I\s*(\S+)", text)]
     words = re.split(r"[\s=]+", text)
     pending = [root / word for word in words if word.endswith(_SOURCES + _COMPILED)]
@@ -60,7 +60,7 @@ def files_digest(settings: Iterable[object]) -> str:
     return fingerprint(list(digests.values()))
 
 
-def _cmdstan_folder() -> Path:
+def cmdstan_folder() -> Path:
     import cmdstanpy
 
     return Path(cmdstanpy.cmdstan_path())

@@ -1,6 +1,6 @@
 """Running a derived program on the embedded Stan."""
 
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 from sbcray.backends.stan import syntax as stan
@@ -8,7 +8,6 @@ from sbcray.backends.stan.derived.code import Underivable
 from sbcray.backends.stan.derived.reading import Reading
 from sbcray.backends.stan.derived.replicate import TALLY, tallying
 from sbcray.backends.stan.engine import Bound, Engine, Lacking
-from sbcray.backends.stan.forward import position_of_draw
 from sbcray.backends.stan.program import StanProgram
 from sbcray.errors import SBCError
 from sbcray.values import Values
@@ -42,11 +41,9 @@ class Runner:
 
     def outputs(self, seed: int, parameters: Values | None = None) -> Values | None:
         """None if the program raised an error."""
-        bound, position = self._bound, None
+        bound = self._bound
         try:
-            if parameters is not None:
-                inside = partial(self._engine.inside, self._data, 1)
-                position = position_of_draw(bound, parameters, inside)
+            position = None if parameters is None else bound.position_of_draw(parameters)
             return self._engine.typed(bound.outputs(seed, position))
         except (ValueError, RuntimeError):
             return None

@@ -8,7 +8,7 @@ import cmdstanpy
 import pytest
 
 from sbcray.backends.stan import syntax as stan
-from sbcray.backends.stan.printer import program_text, statement_text
+from sbcray.backends.stan.printer import statement_text
 from sbcray.backends.stan.program import StanProgram, StanSource
 from tests.conftest import ROOT
 
@@ -86,7 +86,7 @@ def meaning(text, folder):
 )
 def test_a_printed_program_means_the_same_to_stanc(model, tmp_path):
     program = read(model)
-    printed = program_text(program.blocks)
+    printed = StanProgram.of(program.blocks).text
     assert meaning(printed, tmp_path) == meaning(program.text, tmp_path)
     assert read(printed).blocks == program.blocks
 
