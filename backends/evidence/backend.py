@@ -120,9 +120,8 @@ def _unweighted(fit: Fit, rng: np.random.Generator) -> Fit:
         return fit
     kept = accepted(fit.weights.ravel(), fit.independent, rng)
     at = np.unravel_index(kept[None], fit.weights.shape)
-    return replace(
-        fit, draws={name: values[at] for name, values in fit.draws.items()}, weights=None
-    )
+    draws = {name: values[at] for name, values in fit.draws.items()}
+    return replace(fit, draws=draws, weights=None)
 
 
 def _joined(fits: dict[str, Fit]) -> Fit:

@@ -80,9 +80,8 @@ class Estimator:
                 "the posterior itself. Use the backend's default method."
             )
         mass = self._mass(normalised)
-        return Evidence(
-            fit, _integral(normalised.density, fit, rng).over(mass), normalised.responses
-        )
+        estimate = _integral(normalised.density, fit, rng).over(mass)
+        return Evidence(fit, estimate, normalised.responses)
 
     def _judged(self, fit: Fit) -> tuple[bool, bool]:
         """Whether its chains are long enough, and whether they have mixed at all."""

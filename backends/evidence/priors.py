@@ -106,7 +106,6 @@ class Prior:
             kept = {index: s for index, s in kept.items() if not s.variates & leaves}
         for statement in kept.values():
             if statement.reads & self.responses:
-                raise refusal(
-                    statement, "is a prior that reads the response, so it has no one mass."
-                )
+                reason = "is a prior that reads the response, so it has no one mass."
+                raise refusal(statement, reason)
         return Rest(frozenset(left), tuple(kept))

@@ -25,6 +25,5 @@ def with_draws_made_once(program: StanProgram) -> StanProgram:
         return [replace(node, body=(never, *node.body))]
 
     changed = stan.rewritten(functions, reading_twice)
-    return (
-        program if changed == functions else StanProgram.of(program.blocks | {"functions": changed})
-    )
+    mended = program.blocks | {"functions": changed}
+    return program if changed == functions else StanProgram.of(mended)

@@ -17,6 +17,7 @@ _SKIPPED = r'//[^\n]*|/\*.*?\*/|"[^"\n]*"'
 _INCLUDE = re.compile(
     rf"""{_SKIPPED}|\#include\s+(?:"([^"\n]+)"|<([^>\n]+)>|'([^'\n]+)'|(\S+))""", re.DOTALL
 )
+_CODE = re.compile(r"[{\n]|#include")  # what tells text from a path
 TEXT = "the program"
 
 
@@ -38,11 +39,7 @@ class StanSource:
         folders = [Path(folder).expanduser().absolute() for folder in paths]
         if not isinstance(model, str | os.PathLike):
             raise SBCError(f"A Stan model is a path or source text, not a {type(model).__name__}.")
-        if (
-            isinstance(model, str)
-            and re.search(r"[{\n]|#include", model)
-            and not os.path.isfile(model)
-        ):
+        if isinstance(model, str) and _CODE.search(model) and not os.path.isfile(model):
             return cls(None, model, (*folders, Path.cwd()))
         file = Path(model).expanduser().absolute()
         if not file.is_file():

@@ -73,18 +73,19 @@ def local(body: stan.Body) -> stan.Body:
 
 def program_of(source: StanProgram, blocks: stan.Blocks) -> StanProgram:
     """With the functions that it calls: those of `source`, and sbcray's own."""
-    body = tuple(statement for block in blocks.values() for statement in block)
-    users = [f for f in source.blocks.get("functions", ()) if isinstance(f, stan.Function)]
+    body = tuple(blocks.values())
+    offered = source.blocks.get("functions", ()) + functions_for(stan.called(body))
+    functions = stan.all_of(stan.Function, offered)
     kept: stan.Body = ()
-    while True:
-        nodes = list(stan.walk(body + kept))
-        used = {getattr(n, key, "") for n in nodes for key in ("function", "family", "name")}
-        called = tuple(f for f in users if used & {f.name, *_stems(f.name)})
-        if len(called) == len(kept):
-            break
+    while len(called := _called(functions, (body, kept))) > len(kept):
         kept = called
-    blocks = {"functions": kept + functions_for(body)} | blocks
+    blocks = {"functions": kept} | blocks
     return StanProgram.of({name: block for name, block in blocks.items() if block})
+
+
+def _called(functions: list[stan.Function], root: object) -> stan.Body:
+    used = {getattr(n, key, "") for n in stan.walk(root) for key in ("function", "family", "name")}
+    return tuple(each for each in functions if used & {each.name, *_stems(each.name)})
 
 
 def _stems(name: str) -> tuple[str, ...]:

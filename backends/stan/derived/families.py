@@ -3,6 +3,7 @@
 The embedded Stan lacks many ``_rng`` functions, so those are made here from the ones that it has.
 """
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 from sbcray.backends.stan import syntax as stan
@@ -19,22 +20,22 @@ class Family(NamedTuple):
         variate: Its type's letter; `c` is an array of counts.
         arguments: Their types' letters.
         draw: An expression of the arguments, which are named by `LETTERS`. By default its `_rng`.
-        lowest, highest: The ends of its support, as numbers or an argument's letter.
-        centre: The letter of the argument about which it is symmetric.
+        lowest, highest: The ends of its support. Each is a number or an argument's letter.
+        centre: The point about which it is symmetric, given as those are.
         has_cdf: The embedded Stan has its ``_lcdf`` and ``_lccdf``.
     """
 
     variate: str
     arguments: str
     draw: str = ""
-    lowest: float | str | None = None
-    highest: float | str | None = None
+    lowest: str = ""
+    highest: str = ""
     centre: str = ""
     has_cdf: bool = True
 
 
 FAMILIES = {
-    "std_normal": Family("r", ""),
+    "std_normal": Family("r", "", centre="0"),
     "normal": Family("r", "rr", centre="a"),
     "student_t": Family("r", "rrr", centre="b"),
     "cauchy": Family("r", "rr", centre="a"),
@@ -49,21 +50,21 @@ FAMILIES = {
         "r", "rrr", "a + b * (exponential_rng(2 * c) - exponential_rng(2 * (1 - c)))"
     ),
     "von_mises": Family("r", "rr", "draw_von_mises_rng(a, b)", has_cdf=False),
-    "lognormal": Family("r", "rr", lowest=0),
-    "chi_square": Family("r", "r", lowest=0),
-    "inv_chi_square": Family("r", "r", "1 / chi_square_rng(a)", 0),
-    "scaled_inv_chi_square": Family("r", "rr", "a * square(b) / chi_square_rng(a)", 0),
-    "exponential": Family("r", "r", lowest=0),
-    "gamma": Family("r", "rr", lowest=0),
-    "inv_gamma": Family("r", "rr", lowest=0),
-    "weibull": Family("r", "rr", lowest=0),
-    "frechet": Family("r", "rr", "b / weibull_rng(a, 1)", 0),
-    "rayleigh": Family("r", "r", "a * sqrt(chi_square_rng(2))", 0),
-    "loglogistic": Family("r", "rr", "a * exp(logistic_rng(0, 1) / b)", 0, has_cdf=False),
+    "lognormal": Family("r", "rr", lowest="0"),
+    "chi_square": Family("r", "r", lowest="0"),
+    "inv_chi_square": Family("r", "r", "1 / chi_square_rng(a)", "0"),
+    "scaled_inv_chi_square": Family("r", "rr", "a * square(b) / chi_square_rng(a)", "0"),
+    "exponential": Family("r", "r", lowest="0"),
+    "gamma": Family("r", "rr", lowest="0"),
+    "inv_gamma": Family("r", "rr", lowest="0"),
+    "weibull": Family("r", "rr", lowest="0"),
+    "frechet": Family("r", "rr", "b / weibull_rng(a, 1)", "0"),
+    "rayleigh": Family("r", "r", "a * sqrt(chi_square_rng(2))", "0"),
+    "loglogistic": Family("r", "rr", "a * exp(logistic_rng(0, 1) / b)", "0", has_cdf=False),
     "pareto": Family("r", "rr", "a * exp(exponential_rng(b))", "a"),
     "pareto_type_2": Family("r", "rrr", "a + b * expm1(exponential_rng(c))", "a"),
-    "beta": Family("r", "rr", "", 0, 1),
-    "beta_proportion": Family("r", "rr", "beta_rng(a * b, (1 - a) * b)", 0, 1, has_cdf=False),
+    "beta": Family("r", "rr", "", "0", "1"),
+    "beta_proportion": Family("r", "rr", "beta_rng(a * b, (1 - a) * b)", "0", "1", has_cdf=False),
     "uniform": Family("r", "rr", "", "a", "b"),
     "bernoulli": Family("i", "r"),
     "bernoulli_logit": Family("i", "r"),
@@ -252,16 +253,11 @@ def keeps_type(name: str, kind: stan.Type) -> bool:
     return kind.is_plain() and not any(name in names for names in FAMILIES_OF_TYPES.values())
 
 
-def functions_for(body: stan.Body) -> stan.Body:
-    """Those of the functions here that these statements call."""
-    called = stan.called(body)
-    truncated = [name for name in FAMILIES if f"truncated_{name}_rng" in called]
-    functions = tuple(function for name in truncated for function in _truncated(name))
-    if any(name.startswith("draw_") for name in stan.called(body + functions)):
-        for function in reversed(statements(_FUNCTIONS)):
-            if getattr(function, "name", "") in stan.called(body + functions):
-                functions = (function, *functions)
-    return functions
+def functions_for(called: Collection[str]) -> stan.Body:
+    """Those of the functions here that code with these calls may need."""
+    truncated = [_truncated(name) for name in FAMILIES if f"truncated_{name}_rng" in called]
+    is_drawing = any(name.startswith("draw_") for name in {*called, *stan.called(tuple(truncated))})
+    return sum(truncated, statements(_FUNCTIONS) if is_drawing else ())
 
 
 def _truncated(name: str) -> stan.Body:

@@ -24,11 +24,12 @@ _INVERSES = {
     "tanh": "atanh(x)",
     "atanh": "tanh(x)",
     "inv": "inv(x)",
+    # These give only positive values, and a negative draw must not pass for one.
+    "sqrt": "square(sqrt(x)) ^ 2",
+    "inv_sqrt": "inv_sqrt(x) ^ 4",
 }
 # These lose a sign, and so are inverted only for a variable that is positive.
 _OF_POSITIVES = {"square": "sqrt(x)", "inv_square": "inv_sqrt(x)"}
-# These give only positive values, and a negative draw must not pass for one.
-_TO_POSITIVES = {"sqrt": "square(sqrt(x)) ^ 2", "inv_sqrt": "inv_sqrt(x) ^ 4"}
 _FOR_LEFT = {"+": "x - y", "-": "x + y", "*": "x / y", "/": "x * y"}
 _FOR_RIGHT = {"+": "x - y", "-": "y - x", "*": "x / y", "/": "y / x"}
 
@@ -61,18 +62,14 @@ def solutions(
 
         name = stan.root_of(side)
         match side:
+            case _ if name and (formula := defined(side)):
+                yield from solve(formula, so_far)
             case _ if name:
-                formula = defined(side)
-                yield from (
-                    solve(formula, so_far)
-                    if formula
-                    else [so_far._replace(name=name, element=side)]
-                )
+                yield so_far._replace(name=name, element=side)
             case stan.Unary("-", operand):
                 yield from solve(operand, undone("-x"))
-            case stan.Call(function, (operand,)) if function in _INVERSES | _TO_POSITIVES:
-                inverse = (_INVERSES | _TO_POSITIVES)[function]
-                yield from solve(operand, undone(inverse)._replace(bent=True))
+            case stan.Call(function, (operand,)) if function in _INVERSES:
+                yield from solve(operand, undone(_INVERSES[function])._replace(bent=True))
             case stan.Call(function, (operand,)) if function in _OF_POSITIVES and stan.root_of(
                 operand
             ):

@@ -127,9 +127,7 @@ class StanPredictive(Derived):
         every = self._runner.trials(truths)
         trials = [trial for trial in every if trial]
         _refuse_vague(reading, trials)
-        if len(trials) == len(every):
-            return trials
-        if not self._fails(self.program, self._computed, truths):
+        if len(trials) == len(every) or not self._fails(self.program, self._computed, truths):
             return trials
         if self._fails(self.program, self._computed + self._responses, truths):
             reason = "overflows, or gets arguments out of range, for some truths of the prior"

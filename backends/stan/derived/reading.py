@@ -9,23 +9,13 @@ from dataclasses import replace
 from functools import partial
 
 from sbcray.backends.stan import syntax as stan
+from sbcray.backends.stan.derived import sums
 from sbcray.backends.stan.derived.code import ONE, Names, statements
 from sbcray.backends.stan.derived.cuts import needed, placed
 from sbcray.backends.stan.derived.families import FAMILIES
 from sbcray.backends.stan.derived.mixtures import mixture_of
 from sbcray.backends.stan.derived.nodes import Addition, Cases, Draw, Term
 from sbcray.backends.stan.derived.shapes import Shape, Shapes
-from sbcray.backends.stan.derived.sums import (
-    TARGET,
-    RunningSums,
-    added,
-    call_of,
-    distribution_of,
-    laws_in,
-    left_sides,
-    log_share,
-    summands,
-)
 from sbcray.backends.stan.derived.variates import Variates
 from sbcray.backends.stan.derived.writing import bounds_of, cutting
 from sbcray.backends.stan.flow import Flow, skipping
@@ -77,7 +67,7 @@ class Reading:
         self.constraints = list(filter(self._is_checked, program.declarations(_COMPUTED)))
 
         computed, model = program.blocks.get(_COMPUTED, ()), program.blocks.get("model", ())
-        self._sums = RunningSums(computed + model)
+        self._sums = sums.RunningSums(computed + model)
         self._computed = self._read(computed, self.shapes, ())
         self._model = self._read(model, self.shapes, (), computed)
         self.additions = stan.all_of(Addition, self._computed + self._model)
@@ -114,11 +104,13 @@ class Reading:
         blocks |= {_COMPUTED: self._computed, "model": self._model}
         blocks = {name: stan.rewritten(body, change) for name, body in blocks.items()}
         blocks = needed(blocks, [*stan.names_in(declared), *(each.name for each in constraints)])
-        if TARGET in stan.walk(blocks[_COMPUTED]):  # a running sum, in a block that has no target
+        if sums.TARGET in stan.walk(
+            blocks[_COMPUTED]
+        ):  # a running sum, in a block that has no target
             total = self.names.unused("added")
             steps = stan.renamed(blocks[_COMPUTED], {"target": total})
             blocks[_COMPUTED] = statements("real total = 0;", total=total) + steps
-            blocks["model"] += (added(stan.Name(total)),)
+            blocks["model"] += (sums.added(stan.Name(total)),)
         return blocks | {"functions": source.get("functions", ()), "parameters": declared}
 
     def cut_of(self, draw: Draw) -> stan.Range:
@@ -173,7 +165,7 @@ class Reading:
             case stan.Distribution():
                 terms = [term((node,), self.variates.drawn(node, shapes))]
             case stan.Assignment(stan.Name("target"), "+=", value):
-                parts = summands(self.variates.with_densities(value))
+                parts = sums.summands(self.variates.with_densities(value))
                 terms = [self._summand(part, term, before, shapes) for part in parts]
             case _ if any(map(stan.adds_density, stan.walk(node))):
                 terms = [term((node,))]
@@ -197,7 +189,7 @@ class Reading:
     def _summand(
         self, summand: stan.Expression, term: "partial[Term]", before: stan.Body, shapes: Shapes
     ) -> Term:
-        law, stated = distribution_of(summand), (added(summand),)
+        law, stated = sums.distribution_of(summand), (sums.added(summand),)
         if law and (drawn := self.variates.drawn(law, shapes)):
             return term(stated, drawn)
         plain = self._unless_constant(term(stated))
@@ -208,7 +200,7 @@ class Reading:
         """For branches on a count that together give its probability, as in zero inflation."""
         [branch] = body
         assert isinstance(branch, stan.If)
-        stated = (law.variate for law in laws_in(branch))
+        stated = (law.variate for law in sums.laws_in(branch))
         variates = {variate for variate in stated if not self.variates.is_constant(variate)}
         sides = branch.body, branch.otherwise
         both_add = all(any(map(stan.adds_density, stan.walk(side))) for side in sides)
@@ -255,7 +247,7 @@ class Reading:
 
     def _is_jacobian(self, term: Term) -> bool:
         parameters = term.reads & self.flow.parameters
-        is_bare = term.summand is not None and not left_sides(term.stated)
+        is_bare = term.summand is not None and not sums.left_sides(term.stated)
         return is_bare and any(parameters <= self.stretched_by(other) for other in self.terms)
 
     def is_jacobian_of(self, term: Term, responses: Collection[str]) -> bool:
@@ -292,8 +284,8 @@ def _with_constants(statement: stan.Statement) -> Iterator[stan.Statement]:
     if isinstance(statement, stan.Distribution):
         limits = statement.truncation
         if not (limits and (limits.last or statement.family not in FAMILIES)):
-            mass: stan.Expression = call_of(statement, "lpmf", statement.variate)
+            mass: stan.Expression = sums.call_of(statement, "lpmf", statement.variate)
             if limits and limits.first:
-                mass = stan.Binary(mass, "-", log_share(statement, limits, is_discrete=True))
-            statement = added(mass)
+                mass = stan.Binary(mass, "-", sums.log_share(statement, limits, is_discrete=True))
+            statement = sums.added(mass)
     yield statement

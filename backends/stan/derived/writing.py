@@ -1,6 +1,5 @@
 """The Stan code for one draw."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from sbcray.backends.stan import syntax as stan
@@ -38,11 +37,11 @@ _UNTIL_KEPT = """{
 }"""
 
 
-def moved(element: stan.Expression, name: str) -> stan.Expression:
-    """The same element of another variable."""
+def moved(element: stan.Expression, whole: stan.Expression | str) -> stan.Expression:
+    """The same element of another variable or value."""
     if isinstance(element, stan.Indexed):
-        return replace(element, base=moved(element.base, name))
-    return stan.Name(name)
+        return replace(element, base=moved(element.base, whole))
+    return stan.Name(whole) if isinstance(whole, str) else whole
 
 
 def until(kept: stan.Expression, body: stan.Body, names: Names) -> stan.Body:
@@ -52,48 +51,40 @@ def until(kept: stan.Expression, body: stan.Body, names: Names) -> stan.Body:
 def bounds_of(kind: stan.Type, element: stan.Expression, shapes: Shapes) -> stan.Range:
     """Those of one element of a variable."""
     bounds = dict(kind.bounds) | ({"lower": ZERO} if kind.name == "positive_ordered" else {})
-
-    def at(bound: stan.Expression, part: stan.Expression) -> stan.Expression:
-        if not isinstance(part, stan.Indexed):
-            return bound
-        return stan.Indexed(at(bound, part.base), part.indices)
-
     ends = bounds.get("lower"), bounds.get("upper")
-    return stan.Range(*(at(end, element) if end and shapes.of(end).axes else end for end in ends))
+    return stan.Range(
+        *(moved(element, end) if end and shapes.of(end).axes else end for end in ends)
+    )
 
 
 def cutting(bounds: stan.Range, law: stan.Distribution) -> stan.Range:
     """Those of the bounds that may leave out a part of the distribution."""
     family, limits = FAMILIES.get(law.family, _USERS), law.truncation or NO_LIMITS
-
-    def cuts(bound: stan.Expression | None, ends: Sequence[object], sign: int) -> bool:
-        for end in ends:
-            end = law.arguments[LETTERS.index(end)] if isinstance(end, str) else end
-            value = number(end) if isinstance(end, stan.Expression) else end
-            mine = number(bound)
-            is_within = (
-                isinstance(value, float | int) and mine is not None and sign * (value - mine) >= 0
-            )
-            if end == bound or is_within:
-                return False
-        return True
-
-    lowest = [family.lowest, limits.first, 0 if law.family == "pareto" else None]
+    lows = [_point(family.lowest, law), limits.first, ZERO if law.family == "pareto" else None]
+    highs = [_point(family.highest, law), limits.last]
     return stan.Range(
-        bounds.first if cuts(bounds.first, lowest, 1) else None,
-        bounds.last if cuts(bounds.last, [family.highest, limits.last], -1) else None,
+        None if any(_is_at_most(bounds.first, low) for low in lows) else bounds.first,
+        None if any(_is_at_most(high, bounds.last) for high in highs) else bounds.last,
     )
 
 
 def is_halved(law: stan.Distribution, limits: stan.Range) -> bool:
     """Whether the one limit is the centre, which leaves half whatever the other arguments are."""
-    letter = FAMILIES.get(law.family, _USERS).centre
-    centre = law.arguments[LETTERS.index(letter)] if letter else None
-    centre = ZERO if law.family == "std_normal" else centre
+    centre = _point(FAMILIES.get(law.family, _USERS).centre, law)
     ends = [end for end in (limits.first, limits.last) if end]
-    if centre is None or len(ends) != 1:
-        return False
-    return ends[0] == centre or (number(centre) is not None and number(centre) == number(ends[0]))
+    return len(ends) == 1 and _is_at_most(centre, ends[0]) and _is_at_most(ends[0], centre)
+
+
+def _point(text: str, law: stan.Distribution) -> stan.Expression | None:
+    """One that a family gives as a number or as an argument's letter."""
+    arguments = dict(zip(LETTERS, law.arguments, strict=False))
+    return arguments.get(text, stan.Literal(text)) if text else None
+
+
+def _is_at_most(one: stan.Expression | None, other: stan.Expression | None) -> bool:
+    """As far as their text shows."""
+    first, second = number(one), number(other)
+    return one == other if first is None or second is None else first <= second
 
 
 def code_of(
