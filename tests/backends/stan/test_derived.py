@@ -206,6 +206,12 @@ def test_a_prior_that_is_added_to_target_is_screened_by_itself():
     assert (diagnosis.part, diagnosis.line) == ("prior", 7)
 
 
+def test_a_bound_that_is_named_inf_is_not_infinite():
+    text = program("b ~ beta(sigma, 2);", "real<lower=0, upper=inf> b;", data="real inf;")
+    *_, prior = prepared(Stan(text)).as_model().statements({})
+    assert "End it with `T[, inf]`" in prior.flaw
+
+
 def test_a_call_of_a_function_that_rejects_is_a_part_of_the_prior():
     check = 'void check(real x) { if (x < -4) reject("too low"); }'
     text = program("check(mu); y ~ normal(mu, sigma);", functions=check)
