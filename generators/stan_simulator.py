@@ -11,7 +11,7 @@ from sbcray.backends.mcmc import library_seed
 from sbcray.backends.stan.data import with_empty_arrays
 from sbcray.backends.stan.derived.running import Runner
 from sbcray.backends.stan.derived.simulator import GIVEN
-from sbcray.backends.stan.engine import Engine
+from sbcray.backends.stan.engine import Bound, Engine
 from sbcray.backends.stan.model import StanModel
 from sbcray.backends.stan.program import StanProgram, StanSource
 from sbcray.errors import SBCError, quoted
@@ -37,6 +37,7 @@ class StanSimulator(Generator):
     """
 
     libraries = ("stanli",)
+    _last: Bound | None = None
     _truths: SampledTruths | None = None
 
     def __init__(
@@ -52,9 +53,8 @@ class StanSimulator(Generator):
         self.observed = [observed] if isinstance(observed, str) else list(observed)
 
     def prepare(self) -> None:
-        self._model = StanModel(self.source)
-        self._model.prepare()
-        self._engine, program = self._model.engine, self._model.program
+        program = self.source.read()
+        self._engine, self._last = Engine(program), None
         if parameters := program.declared("parameters"):
             self._sample(program, parameters)
         declared = program.declared("generated quantities")
@@ -90,7 +90,7 @@ class StanSimulator(Generator):
         if self._truths:
             values = self._runner.outputs(seed, self._truths.truth(rng))
         else:
-            values = self._engine.typed(self._model.bound(self._inputs, seed).outputs(seed))
+            values = self._engine.typed(self._bound(seed).outputs(seed))
         if values is None:
             raise SBCError(self._cause())
         truth = {name: value for name, value in values.items() if name not in self.observed}
@@ -100,6 +100,15 @@ class StanSimulator(Generator):
     def _inputs(self) -> Values:
         given = {name + GIVEN: self.data[name] for name in self.observed if name in self.data}
         return given | self.data
+
+    def _bound(self, seed: int) -> Bound:
+        """Anew only if the seed decides transformed data."""
+        if self._last is None or self._engine.program.draws_data:
+            self._last = self._engine.bound(self._inputs, seed)
+        return self._last
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_last": None}
 
     def _cause(self) -> str:
         """stanli keeps back the error, but gives it if the same code runs as transformed data.
