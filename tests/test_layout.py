@@ -2,10 +2,12 @@
 
 import ast
 import graphlib
+import pkgutil
 import re
 
 import pytest
 
+import sbcray
 from tests.conftest import ROOT
 
 # A module imports only from its own layer and those before it.
@@ -48,7 +50,8 @@ SOURCES = {
     for folder in ("sbcray", "backends", "generators")
     for path in sorted((ROOT / folder).rglob("*.py"))
 }
-del SOURCES["sbcray"]  # it only lists the public names, and loads each on first use
+for package in ("sbcray", "sbcray.results"):  # these only list public names
+    del SOURCES[package]
 
 
 def imports(module):
@@ -115,3 +118,10 @@ def test_no_heavy_library_is_loaded_without_need(scripts, program):
     loaded = scripts.run(program + "\nimport sys; print(*sys.modules)").split()
     assert "sbcray.study" in loaded
     assert not {"ray", "matplotlib", "stanli", "cmdstanpy", "pymc", "jax", "bambi"} & set(loaded)
+
+
+@pytest.mark.parametrize(
+    "name", ["study.Study", "results.Results", "results.load", "results.combine"]
+)
+def test_names_that_a_released_api_page_showed_are_still_there(name):
+    assert pkgutil.resolve_name(f"sbcray.{name}") is getattr(sbcray, name.partition(".")[2])

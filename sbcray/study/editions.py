@@ -33,6 +33,10 @@ _CHANGED = (
     "likely a file that it reads has changed, so it starts a new set of fits on the same "
     "simulations. The earlier fits stay in the store."
 )
+_FAILED = (
+    'Simulation %d has a stored fit, but "%s" now fails on it, so sbcray cannot tell whether a '
+    "file that it reads has changed. The stored fits are kept, and describe it as it was."
+)
 _NOT_REPRODUCIBLE = (
     'Two fits of one simulation by "%s" differ, so sbcray would notice only a large change in a '
     "file that it reads. Its stored fits are kept. To make it reproducible, seed it from `rng`."
@@ -69,6 +73,9 @@ def current_edition(job: Job, folder: Folder, options: Options) -> int:
         first = refit((tried,))
         # The second follows another fit, which shows a random stream that the backend keeps.
         if _are_equal(old, first) or _are_equal(old, second := refit(sims)):
+            return edition
+        if first.empty and second.empty:  # a timeout or a lost licence shows no change
+            logger.warning(_FAILED, tried, job.name)
             return edition
         noise = max(1, _distance(second, first))
         if not _are_equal(second, first) and _distance(old, first) < _BEYOND_NOISE * noise:

@@ -68,6 +68,15 @@ def test_a_backend_that_is_not_reproducible_keeps_its_fits_unless_they_are_far_o
     assert (study().stats["mean"] > before.stats["mean"] + 0.5).all()
 
 
+def test_a_backend_that_now_fails_keeps_its_fits_and_says_so(weights, tmp_path, caplog):
+    before = run(toys.normal, network(weights), 10, store=tmp_path / "store")
+    weights.unlink()
+    assert run(toys.normal, network(weights), 10, store=tmp_path / "store").stats.equals(
+        before.stats
+    )
+    assert "now fails on it" in caplog.text
+
+
 def test_a_random_stream_that_setup_seeds_is_no_change(tmp_path, caplog):
     class Seeded(sbcray.Backend):
         def setup(self):

@@ -46,7 +46,8 @@ def test_a_resumed_study_fits_only_what_is_missing(tmp_path, capsys):
         print("fit")
         return toys.exact(data, rng)
 
-    for n, fitted in ((5, 5), (5, 0), (8, 3)):
+    # One stored fit is made again each time, to see that the backend is the same.
+    for n, fitted in ((5, 5), (5, 1), (8, 1 + 3)):
         run(toys.normal, noisy, n, store=tmp_path)
         assert capsys.readouterr().out.count("fit") == fitted
 
