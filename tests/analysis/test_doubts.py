@@ -68,6 +68,8 @@ def test_a_fail_with_sound_fits_has_no_doubts():
     assert "the sampler" not in str(results)
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_the_stated_bias_allows_for_few_draws():
     def three_draws(shift):
         return lambda data, rng: {"mu": toys.distorted(shift)(data, rng)["mu"][:3]}

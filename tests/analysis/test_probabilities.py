@@ -29,6 +29,8 @@ def rare_exact(data, rng):
     return Fit.of_probabilities({"event": 1 / (1 + 49 * np.exp(4.5 - 3 * data["y"]))})
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 @pytest.mark.parametrize(
     ("generator", "backend"),
     [

@@ -180,6 +180,8 @@ def test_a_pass_states_faults_that_four_studies_in_five_would_catch():
         assert binom.ppf(0.001, studies, 0.8) <= caught < studies
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 @pytest.mark.parametrize("kind", KINDS)
 def test_false_alarms_stay_at_five_percent(kind):
     """A quick part of benchmarks/false_alarms.py. The limit is a one-in-a-thousand quantile."""

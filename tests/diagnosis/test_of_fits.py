@@ -97,6 +97,8 @@ def test_chains_that_miss_a_mode_are_named(chains, part):
     assert diagnosis.part == part
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_a_funnel_is_placed_at_small_tau_with_no_screen():
     results = run(diagnoses.schools, Stan(diagnoses.CENTRED_SCHOOLS), 30, keep_draws=False)
     assert only(results).part == "sampler"

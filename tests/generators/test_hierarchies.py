@@ -63,6 +63,8 @@ def test_truths_follow_the_prior_and_are_nearly_independent():
         assert truth["residual"] == pytest.approx(data["y"].mean() - truth["b_mean"])
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_extending_changes_no_simulation_and_the_priors_fit_is_kept(tmp_path, monkeypatch):
     first = run(prior_draws(), Stan(PROGRAM), 3, store=tmp_path)
     assert "b_mean ~ normal(3, 1)" in sbcray.load(tmp_path).prior
@@ -234,6 +236,8 @@ def test_posterior_sbc_finds_a_fault_near_the_observed_data_that_prior_sbc_misse
     )
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_compare_sizes_each_backends_faults_and_its_distance():
     backends = {
         "right": toys.exact,

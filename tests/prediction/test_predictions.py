@@ -161,6 +161,8 @@ def test_extending_a_study_changes_no_prediction(tmp_path, generator):
     np.testing.assert_array_equal(extended.view.stats["predicted"], fresh.view.stats["predicted"])
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_a_right_fit_of_many_groups_holds_the_level():
     studies = 40
     results = run(blind.grouped, blind.by_group(), 20 * studies, keep_draws=False)

@@ -106,6 +106,8 @@ def slow_together(data, rng):
     ],
     ids=["pair", "array", "ties", "functions of each other", "slow mean"],
 )
+@pytest.mark.slow
+@pytest.mark.ci
 def test_right_fits_have_uniform_joint_ranks(generator, backend, n):
     results = run(generator, backend, n, keep_draws=False)
     [table] = results.view.tables.values()

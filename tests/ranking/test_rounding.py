@@ -97,6 +97,8 @@ def test_a_real_posterior_with_a_tiny_sd_is_ranked(centre, sd, dtype, factor, st
 GRID = np.arange(1, 10)
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 @pytest.mark.parametrize(
     ("truth", "draws"),
     [

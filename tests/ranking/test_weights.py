@@ -22,6 +22,8 @@ def reweighted_chains(data, rng):
     return Fit({"mu": mean + sd * z}, weights=np.exp((z / 1.5) ** 2 / 2 - z**2 / 2))
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 @pytest.mark.parametrize(
     "backend", [toys.evenly_weighted, toys.importance(2), on_a_grid, reweighted_chains]
 )

@@ -63,6 +63,8 @@ def test_labels_errors_and_source_stay_text_on_a_phone(browser, tmp_path):
     assert "Seed 1; 40 simulations" in page.inner_text("body")
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_a_thousand_quantities_make_a_small_report_that_prints(browser, tmp_path):
     def backend(data, rng):
         return {"z": rng.normal(1, 1, (99, 1000))}

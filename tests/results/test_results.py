@@ -67,6 +67,8 @@ def test_a_bad_rule_is_named(results, rule, message):
         results.where(rule)
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_a_log_likelihood_finds_skipped_rows_and_a_lost_correlation():
     skipped = run(toys.normal, toys.first_six, 200).derive(log_lik=toys.normal_log_lik)
     assert "location" in set(skipped.verdict.findings.query("variable == 'log_lik'")["test"])

@@ -41,6 +41,8 @@ def test_the_conditionals_meet_their_closed_forms():
     assert stats.spearmanr(full["rank"], exact).statistic > 0.85
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 @pytest.mark.parametrize("model", hard_to_screen.MODELS[:-1], ids=lambda model: model.__name__)
 def test_a_right_model_that_is_hard_to_screen_passes(model):
     assert screen(*model(), 1500, alpha=ALPHA).verdict.status == "pass"
@@ -103,6 +105,8 @@ def test_a_rejection_of_truths_from_mcmc_is_a_doubt_that_fits_settle():
     assert (checked.verdict.status, checked.verdict.diagnoses["line"].tolist()) == ("fail", [4])
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_workers_and_resuming_change_no_number(tmp_path):
     whole = screen(normal, Stan(NORMAL), 300)
     first = screen(normal, Stan(NORMAL), 5, store=tmp_path)
@@ -242,6 +246,8 @@ def test_a_numpyro_model_is_screened_on_workers():
     assert here.stats["rank"].equals(there.stats["rank"])
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_check_gives_up_once_too_many_fits_have_not_mixed():
     def generator(rng):
         a = rng.normal(0, 100)

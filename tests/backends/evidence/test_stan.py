@@ -315,6 +315,8 @@ SAMPLED = {
 }
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 @pytest.mark.parametrize("case", CLOSED | SAMPLED)
 def test_the_evidence_is_exact_within_its_error(case):
     text, expected = (CLOSED | SAMPLED)[case]

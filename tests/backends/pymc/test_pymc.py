@@ -228,6 +228,8 @@ def test_prior_predictive_refuses_what_is_not_the_prior(mean, message):
         Study(PriorPredictive(model), toys.exact).simulations(1)
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_the_fingerprint_follows_the_model_and_not_the_process(scripts):
     def fingerprint(model, **settings):
         return prepared(PyMC(model, **settings)).fingerprint()

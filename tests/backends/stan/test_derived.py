@@ -141,6 +141,8 @@ FLAWS = {
 }
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 @pytest.mark.parametrize("case", FLAWS)
 def test_a_program_that_disagrees_with_itself_fails_at_the_line(case):
     verdict = screened(FLAWS[case], 1000).verdict

@@ -510,6 +510,8 @@ def test_the_doubled_prior_fails_and_the_fixed_model_passes(backend):
     assert_right(run(simulators.logistic, backend(STAN / "logistic.stan"), 200, workers=2))
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_the_log_density_catches_a_lost_correlation():
     results = run(toys.bivariate, Stan(planted.RIGHT_MARGINALS), 800)
     assert set(results.verdict.findings["variable"]) == {"log_density", "mu[0] & mu[1]"}
