@@ -94,7 +94,7 @@ def run_jobs(work: Work, options: Options, backends: Collection[Backend]) -> Ste
         except SBCError as error:
             if not may_stay:
                 raise
-            logger.warning("%s Until then, this process does all the work.", error)
+            logger.warning("%s Meanwhile, this process does all the work.", error)
             yield from run_inline(job, backlog)
         else:
             run = _on_ray if place is _Place.RAY else _in_processes

@@ -10,7 +10,7 @@ from sbcray.execution.assignment import Assignment
 Resources = Mapping[str, float]
 
 
-class Cause(Enum):
+class Ending(Enum):
     CRASH = auto()
     MEMORY = auto()
     LOST_NODE = auto()
@@ -19,9 +19,9 @@ class Cause(Enum):
 class Death(Exception):
     """A worker ended before it answered."""
 
-    def __init__(self, message: str, cause: Cause = Cause.CRASH) -> None:
+    def __init__(self, message: str, ending: Ending = Ending.CRASH) -> None:
         super().__init__(message)
-        self.cause = cause
+        self.ending = ending
 
 
 class Handle(Protocol):

@@ -3,7 +3,7 @@
 import math
 
 from sbcray.errors import counted, logger
-from sbcray.execution.engine import Cause, Death
+from sbcray.execution.engine import Death, Ending
 from sbcray.execution.machine import kills_for_memory
 
 
@@ -19,7 +19,7 @@ class MemoryLimits:
 
     def caused(self, death: Death) -> bool:
         """Whether a worker died for lack of memory. Ray knows only of the kills that it makes."""
-        if death.cause is Cause.MEMORY:
+        if death.ending is Ending.MEMORY:
             return True
         if kills_for_memory() <= self._kills:
             return False

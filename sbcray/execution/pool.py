@@ -12,7 +12,7 @@ from sbcray.errors import SBCError, logger
 from sbcray.execution import resting
 from sbcray.execution.assignment import Assignment
 from sbcray.execution.backlog import batch_seconds
-from sbcray.execution.engine import Cause, Death, Engine, Handle, Headcount, require_room
+from sbcray.execution.engine import Death, Ending, Engine, Handle, Headcount, require_room
 from sbcray.execution.memory import MemoryLimits
 from sbcray.jobs.job import Job, Outcome, Task
 
@@ -23,7 +23,7 @@ _DIED = "The worker's process died: a segfault, an exit, or no memory left."
 _TOO_LARGE = "The worker's process ran out of memory, with no other worker on its node."
 
 
-class _Stage(Enum):
+class _State(Enum):
     PENDING = auto()
     PLACED = auto()  # where memory is short it stays so, which keeps Ray from placing another
     LOADING = auto()
@@ -38,7 +38,7 @@ class _Slot:
     handle: Handle
     has_rested: bool
     is_busy: bool = True
-    stage: _Stage = _Stage.PENDING
+    state: _State = _State.PENDING
     node: str | None = None
     tasks: list[Task] = field(default_factory=list)
     alone: bool = False
@@ -132,7 +132,7 @@ class _Pool:
 
     def _resize(self, assignment: Assignment) -> None:
         crew = self._crews[assignment]
-        pending = [slot for slot in crew if slot.stage is _Stage.PENDING]
+        pending = [slot for slot in crew if slot.state is _State.PENDING]
         others = {one: len(self._crews[one]) for one in self._crews if one is not assignment}
         if self._workers:
             allowed = self._workers - sum(others.values())
@@ -148,7 +148,7 @@ class _Pool:
             self._release(pending.pop())
 
     def _warn_if_waiting(self) -> None:
-        is_placed = any(slot.stage is not _Stage.PENDING for slot in self._slots())
+        is_placed = any(slot.state is not _State.PENDING for slot in self._slots())
         if is_placed or self._engine.machine:
             self._last_placed = time.monotonic()
         elif time.monotonic() - self._last_placed > _PATIENCE_SECONDS:
@@ -161,10 +161,10 @@ class _Pool:
         backlog, most = slot.assignment.backlog, self._memory.most_on(slot.node)
         if self._is_spare(slot):
             self._release(slot)
-        elif slot.stage is _Stage.PLACED:
+        elif slot.state is _State.PLACED:
             if self._at_work[slot.node] < most:
                 payload, outfit = self._payloads[slot.assignment], slot.assignment.outfit
-                slot.stage, slot.is_busy = _Stage.LOADING, True
+                slot.state, slot.is_busy = _State.LOADING, True
                 slot.handle.call("load", payload, outfit.versions, outfit.current)
                 slot.alone = most == 1
                 self._at_work[slot.node] += 1
@@ -202,14 +202,14 @@ class _Pool:
             self._died(slot, death)
             return []
         slot.is_busy, slot.deadline = False, math.inf
-        if slot.stage is _Stage.PENDING:
-            slot.stage, slot.node = _Stage.PLACED, answer
+        if slot.state is _State.PENDING:
+            slot.state, slot.node = _State.PLACED, answer
             if answer is None:
                 self._remove(slot)
-        elif slot.stage is _Stage.LOADING:
+        elif slot.state is _State.LOADING:
             if answer is not None:
                 raise answer
-            slot.stage, self._failed_starts = _Stage.READY, 0
+            slot.state, self._failed_starts = _State.READY, 0
         else:
             slot.assignment.backlog.done(slot.tasks, answer)
             slot.tasks = []
@@ -219,9 +219,9 @@ class _Pool:
     def _died(self, slot: _Slot, death: Death) -> None:
         backlog = slot.assignment.backlog
         for_memory = self._memory.caused(death)
-        if slot.has_rested and slot.stage is _Stage.PENDING:  # it ended while it rested
+        if slot.has_rested and slot.state is _State.PENDING:  # it ended while it rested
             self._remove(slot)
-        elif death.cause is Cause.LOST_NODE:
+        elif death.ending is Ending.LOST_NODE:
             self._remove(slot)
             backlog.node_lost(slot.tasks)
         elif for_memory and not slot.alone and self._at_work.total():
@@ -264,7 +264,7 @@ class _Pool:
 
     def _release(self, slot: _Slot) -> None:
         outfit = slot.assignment.outfit
-        if self._engine.machine and not outfit.has_gpu and slot.stage is not _Stage.LOADING:
+        if self._engine.machine and not outfit.has_gpu and slot.state is not _State.LOADING:
             self._forget(slot)
             resting.keep(slot.handle, self._engine.session, outfit)
         else:
@@ -276,5 +276,5 @@ class _Pool:
 
     def _forget(self, slot: _Slot) -> None:
         self._crews[slot.assignment].remove(slot)
-        if slot.stage in (_Stage.LOADING, _Stage.READY):
+        if slot.state in (_State.LOADING, _State.READY):
             self._at_work[slot.node] -= 1

@@ -17,7 +17,7 @@ from ray.exceptions import (
 
 from sbcray.errors import SBCError
 from sbcray.execution.assignment import Assignment
-from sbcray.execution.engine import Cause, Death, Headcount, Resources, room_beside, room_in
+from sbcray.execution.engine import Death, Ending, Headcount, Resources, room_beside, room_in
 from sbcray.execution.on_ray import local_ray, presence
 from sbcray.execution.on_ray.demand import Demand
 from sbcray.execution.on_ray.worker import RayWorker
@@ -91,16 +91,16 @@ class _Actor:
         except RayTaskError as error:
             raise SBCError(f"A worker failed:\n{error}") from None
         except RayError as error:
-            raise Death(str(error), _cause(error, node)) from None
+            raise Death(str(error), _ending(error, node)) from None
 
     def kill(self) -> None:
         if ray.is_initialized() and presence.session() == self._session:  # or it ended with its Ray
             ray.kill(self._actor)
 
 
-def _cause(error: RayError, node: str | None) -> Cause:
+def _ending(error: RayError, node: str | None) -> Ending:
     is_unreachable = isinstance(error, ActorUnavailableError | ObjectLostError)
     is_gone = any(entry["NodeID"] == node and not entry["Alive"] for entry in ray.nodes())
     if is_unreachable or is_gone or getattr(error, "preempted", False):
-        return Cause.LOST_NODE
-    return Cause.MEMORY if isinstance(error, OutOfMemoryError) else Cause.CRASH
+        return Ending.LOST_NODE
+    return Ending.MEMORY if isinstance(error, OutOfMemoryError) else Ending.CRASH
