@@ -46,7 +46,7 @@ def with_traceback(error: SBCError) -> SBCError:
 
 def error_kind(error: str) -> str:
     """An error's first line without its numbers, which differ from fit to fit."""
-    return re.sub(r"-?\d[\d.]*(e[-+]?\d+)?", "#", error.partition("\n")[0])
+    return re.sub(r"0x[0-9a-fA-F]+|-?\d[\d.]*(e[-+]?\d+)?", "#", error.partition("\n")[0])
 
 
 def whole_number(value: object, name: str, least: int) -> int:

@@ -15,7 +15,7 @@ class Assignment:
         backend, reached = job.backend, reach(job)
         sizes = {"CPU": backend.cpus, "GPU": backend.gpus}
         self.needs = {kind: size for kind, size in sizes.items() if size}
-        self.payload = pack(job, reached.named)
+        self.payload = pack(job, reached)
         libraries = {*job.generator.libraries, *backend.libraries, *reached.libraries}
         self.outfit = Outfit.of(backend.cpus, backend.gpus, libraries)
 

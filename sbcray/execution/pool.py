@@ -235,7 +235,10 @@ class _Pool:
             self._remove(slot)
             self._failed_starts += 1
             if self._failed_starts >= _MOST_FAILED_STARTS:
-                raise SBCError(f"Workers die while they are being set up:\n{death}")
+                raise SBCError(
+                    "Workers die while they are being set up. To see why, run with workers=0.\n"
+                    f"{death}"
+                )
 
     def _lose(self, slot: _Slot, status: str, reason: str) -> None:
         self._remove(slot)

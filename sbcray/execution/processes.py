@@ -73,7 +73,7 @@ class _Process:
         self._process = get_context("loky").Process(
             target=serve,
             args=(theirs, self._guard.pid, self._scratch, outfit, modules),
-            env=confinement(outfit.threads, outfit.has_gpu),
+            env=_start_variables() | confinement(outfit.threads, outfit.has_gpu),
             daemon=True,
         )
         with theirs, _allowed_children():
@@ -116,6 +116,11 @@ class _Process:
         self._calls.put(None)
         shutil.rmtree(self._scratch, ignore_errors=True)
         _living.discard(self)
+
+
+def _start_variables() -> dict[str, str]:
+    """All workers loop over a set alike, and no file in the working folder hides a module."""
+    return {"PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED", "0"), "PYTHONSAFEPATH": "1"}
 
 
 @contextmanager

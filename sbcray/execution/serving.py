@@ -40,6 +40,7 @@ def _detach(group: int) -> None:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
     else:
         os.setpgid(0, group)
+    del os.environ["PYTHONSAFEPATH"]  # which was for this process, and not for a fit's programs
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
     # A fit may start processes of its own, in the way that is usual on this system.

@@ -1,5 +1,6 @@
 """Ending a run in good order on Ctrl-C or SIGTERM, even if a library catches the interrupt."""
 
+import os
 import signal
 import sys
 import threading
@@ -8,6 +9,8 @@ from contextlib import contextmanager
 from functools import partial
 from types import FrameType
 from typing import Any
+
+_USUAL: dict[int, Any] = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
 
 _received: set[int] = set()
 
@@ -18,11 +21,7 @@ def terminating_cleanly() -> Iterator[None]:
 
     A signal that the program handles itself is left to it.
     """
-    usual: dict[int, Any] = {
-        signal.SIGINT: signal.default_int_handler,
-        signal.SIGTERM: signal.SIG_DFL,
-    }
-    ours = [number for number, handler in usual.items() if signal.getsignal(number) is handler]
+    ours = [number for number, handler in _USUAL.items() if signal.getsignal(number) is handler]
     if not ours or threading.current_thread() is not threading.main_thread():
         yield
         return
@@ -35,7 +34,7 @@ def terminating_cleanly() -> Iterator[None]:
         raise_if_interrupted()
     finally:
         for number in ours:
-            signal.signal(number, usual[number])
+            signal.signal(number, _USUAL[number])
         terminated = signal.SIGTERM in _received
         _received.clear()
         if terminated:  # whatever error a library has made of the interrupt
@@ -62,3 +61,13 @@ def _terminate(on_ctrl_c_at_start: object, number: int, frame: FrameType | None)
         raise KeyboardInterrupt
     # Native code that no exception can pass through, such as stanli's, has its own way to stop.
     on_ctrl_c(signal.SIGINT, frame)
+
+
+def _restore_in_fork() -> None:
+    """A fit's own process pool ends its processes with SIGTERM."""
+    if getattr(signal.getsignal(signal.SIGTERM), "func", None) is _terminate:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_restore_in_fork)

@@ -9,6 +9,7 @@ import tempfile
 import threading
 from collections.abc import Iterable
 from dataclasses import dataclass
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 from sbcray.errors import SBCError, headline, with_traceback
@@ -29,6 +30,7 @@ class Surroundings:
 
     folder: str
     path: list[str]
+    arguments: list[str]
     environment: dict[str, str]
 
     @classmethod
@@ -36,12 +38,12 @@ class Surroundings:
         # pytest's variable changes with each test, which would then wait for new workers.
         left_out = "RAY_", *GPU_VARIABLES, "PYTEST_CURRENT_TEST"
         environment = {k: v for k, v in os.environ.items() if not k.startswith(left_out)}
-        return cls(os.getcwd(), list(sys.path), environment)
+        return cls(os.getcwd(), list(sys.path), list(sys.argv), environment)
 
     def adopt(self, scratch: str) -> None:
         """`scratch` takes temporary files, which a killed worker cannot remove itself."""
         os.chdir(self.folder)
-        sys.path[:0] = self.path
+        sys.path[:0], sys.argv = self.path, self.arguments
         os.environ.update(self.environment, TMPDIR=scratch)
         tempfile.tempdir = None
 
@@ -117,7 +119,7 @@ class Worker:
         self, payload: bytes, expected: dict[str, str], wanted: settings.Settings
     ) -> SBCError | None:
         from sbcray.jobs.job import check_worker
-        from sbcray.usercode.shipping import unpack
+        from sbcray.usercode.shipping import send_code_to_pools, unpack
 
         worker = f"The node {self.node_name()}" if self._is_remote else "A worker"
         for name, found in versions(expected).items():
@@ -127,6 +129,8 @@ class Worker:
                     f"{expected[name]}. Install the same version on every node, and restart "
                     "Python after an upgrade."
                 )
+        sys.modules["__main__"] = ModuleType("__main__")  # it stands for the user's script
+        send_code_to_pools()
         try:
             settings.adopt(wanted)
             self._settings = settings.changed()

@@ -109,7 +109,8 @@ def _not_the_same(writer: Writer, what: str) -> SBCError:
     return SBCError(
         f"The store at {writer.folder} has lost {what}, and the generator does not give exactly "
         "that again, so the stored fits may be of other data. The store is unchanged. Restore the "
-        "lost file or the generator that made it, or choose a new store."
+        "lost file or the generator that made it, or choose a new store. If an earlier release "
+        "of sbcray wrote the file, only the file itself will do."
     )
 
 

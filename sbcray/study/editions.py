@@ -3,6 +3,7 @@
 One key then stands for several editions of a backend, each with its own set of fits.
 """
 
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 from functools import cache, partial
@@ -19,6 +20,7 @@ from sbcray.execution.dispatch import Options, run_jobs
 from sbcray.execution.signals import raise_if_interrupted
 from sbcray.jobs.job import Job
 from sbcray.prediction.predictor import Predictors
+from sbcray.store.aside import ASIDE
 from sbcray.store.folder import Folder
 from sbcray.store.manifest import FitSet
 from sbcray.store.reader import Reader
@@ -29,9 +31,9 @@ _ROUNDING = 1e-3  # of a posterior's sd, which leaves room for another order of 
 _BEYOND_NOISE = 6
 
 _CHANGED = (
-    'Simulation %d no longer gives its stored fit, although the code of "%s" is the same. Most '
-    "likely a file that it reads has changed, so it starts a new set of fits on the same "
-    "simulations. The earlier fits stay in the store."
+    'A simulation no longer gives its stored fit, although the code of "%s" is the same. Most '
+    "likely a file that it reads has changed, or it loops over a set. So it starts a new set of "
+    "fits on the same simulations. The earlier fits stay in the store."
 )
 _FAILED = (
     'Simulation %d has a stored fit, but "%s" now fails on it, so sbcray cannot tell whether a '
@@ -62,28 +64,43 @@ def current_edition(job: Job, folder: Folder, options: Options) -> int:
         return 0
     fits, stats, _ = reader.tables()
     refit = cache(partial(_refit, job, reader, options))
-    unused, tried = len(stored), None
+    # Fits that were set aside may have returned to a set that has gained others since.
+    may_be_mixed = bool(folder.sizes(ASIDE))
+    unused, has_changed = len(stored), False
     for edition, key in reversed(list(enumerate(stored))):
-        finished = fits.filter((pc.field("set") == key) & (pc.field("status") == "ok"))
-        if not (sims := tuple(sorted(finished["sim"].to_pylist())[:2])):
+        is_ours = pc.field("set") == key
+        sims = sorted(fits.filter(is_ours & (pc.field("status") == "ok"))["sim"].to_pylist())
+        trials = [sims[:2], sims[-2:]] if may_be_mixed else [sims[:2]]
+        if not sims:
             unused = edition
-            continue
-        tried = sims[-1]
-        old = _summaries(stats.filter(pc.field("set") == key), tried)
-        first = refit((tried,))
-        # The second follows another fit, which shows a random stream that the backend keeps.
-        if _are_equal(old, first) or _are_equal(old, second := refit(sims)):
+        elif all(_repeats(job.name, stats.filter(is_ours), tuple(t), refit) for t in trials):
             return edition
-        if first.empty and second.empty:  # a timeout or a lost licence shows no change
-            logger.warning(_FAILED, tried, job.name)
-            return edition
-        noise = max(1, _distance(second, first))
-        if not _are_equal(second, first) and _distance(old, first) < _BEYOND_NOISE * noise:
-            logger.warning(_NOT_REPRODUCIBLE, job.name)
-            return edition
-    if tried is not None and unused == len(stored):
-        logger.warning(_CHANGED, tried, job.name)
+        else:
+            has_changed = True
+    if has_changed and unused == len(stored):
+        logger.warning(_CHANGED, job.name)
     return unused
+
+
+def _repeats(
+    name: str,
+    stats: pa.Table,
+    sims: tuple[int, ...],
+    refit: Callable[[tuple[int, ...]], pd.DataFrame],
+) -> bool:
+    """Whether the stored fit of the last of these simulations could be the backend's today."""
+    old, first = _summaries(stats, sims[-1]), refit(sims[-1:])
+    # The second follows another fit, which shows a random stream that the backend keeps.
+    if _are_equal(old, first) or _are_equal(old, second := refit(sims)):
+        return True
+    if first.empty and second.empty:  # a timeout or a lost licence shows no change
+        logger.warning(_FAILED, sims[-1], name)
+        return True
+    noise = max(1, _distance(second, first))
+    if _are_equal(second, first) or _distance(old, first) >= _BEYOND_NOISE * noise:
+        return False
+    logger.warning(_NOT_REPRODUCIBLE, name)
+    return True
 
 
 def _refit(job: Job, reader: Reader, options: Options, sims: tuple[int, ...]) -> pd.DataFrame:

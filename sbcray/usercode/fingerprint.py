@@ -53,6 +53,7 @@ class Reach:
         libraries: Installed distributions.
         members: What is read of the user's modules, as ``module`` or ``module:name``.
         named: The top-level modules that may be imported by a name that is computed.
+        looked_up: Each namespace that is read by computed names, and the names that those may be.
         unreadable: The classes of objects whose state is hidden.
         has_sets: Whether there is a set of text, or code that makes a set.
         has_code: Whether there is a function of the user's.
@@ -61,6 +62,7 @@ class Reach:
     libraries: set[str] = field(default_factory=set)
     members: set[str] = field(default_factory=set)
     named: set[str] = field(default_factory=set)
+    looked_up: list[tuple[Mapping[str, Any], list[str]]] = field(default_factory=list)
     unreadable: set[str] = field(default_factory=set)
     has_sets: bool = False
     has_code: bool = False
@@ -117,9 +119,10 @@ class _Walk:
         yield from self._tokens(root)
         extent = None
         while extent != self._extent():
-            extent = self._extent()
+            extent, self.reach.looked_up = self._extent(), []
             for namespace in list(self._namespaces.values()):
                 names = sorted(self._texts.intersection(namespace))
+                self.reach.looked_up.append((namespace, names))
                 yield from self._tokens(tuple((name, namespace[name]) for name in names))
             if self._imports_by_name:
                 tops = _modules_named_by(self._texts - tried)

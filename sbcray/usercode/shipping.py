@@ -6,6 +6,7 @@ copy by value only if what it finds differs from what was sent for.
 """
 
 import io
+import os
 import pickle
 import pkgutil
 import secrets
@@ -15,6 +16,7 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
+from multiprocessing.reduction import ForkingPickler
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -24,7 +26,7 @@ from numpy.lib.npyio import NpzFile
 from sbcray.errors import SBCError, headline, quoted
 from sbcray.streams import global_generator_name
 from sbcray.usercode.code_parts import attribute, lookup
-from sbcray.usercode.fingerprint import reach, readable_fingerprint
+from sbcray.usercode.fingerprint import Reach, reach, readable_fingerprint
 from sbcray.usercode.libraries import version
 from sbcray.usercode.local_code import imported_inside, is_local, local_modules
 from sbcray.usercode.object_parts import npz_members
@@ -48,16 +50,17 @@ class _Parcel:
     by_value: bytes | None = None
 
 
-def pack(obj: object, named: Collection[str] = ()) -> bytes:
+def pack(obj: object, reached: Reach | None = None) -> bytes:
     """Pickle `obj`, with the user's own code as it is now, not as it is on disk.
 
-    `named` are top-level modules that it may import by a name that it computes.
+    With what it has `reached`, that includes whatever it may find by a name that it computes.
     """
     # Pickle looks for a ufunc in the first module that has it, and this is the script's alias.
     if "__mp_main__" in sys.modules:
         sys.modules["__mp_main__"] = sys.modules.pop("__mp_main__")
+    reached = reached or Reach()
     try:
-        pickled, referred = _pickled(obj, named, lambda module: not _is_editable(module))
+        pickled, referred = _pickled(obj, reached, lambda module: not _is_editable(module))
     except Exception as error:
         raise SBCError(
             f"The generator or backend cannot be sent to the workers ({headline(error)}). "
@@ -70,7 +73,7 @@ def pack(obj: object, named: Collection[str] = ()) -> bytes:
         parcel.names = sorted(definitions | set(filter(_is_editable, reach(obj).members)))
         parcel.expected = _fingerprint_here(parcel.names)
         with suppress(Exception):
-            parcel.by_value, _ = _pickled(obj, named, lambda module: True)
+            parcel.by_value, _ = _pickled(obj, reached, lambda module: True)
     return pickle.dumps(vars(parcel))
 
 
@@ -78,8 +81,11 @@ def unpack(payload: bytes) -> Any:
     parcel = _Parcel(**pickle.loads(payload))
     if parcel.sender == _THIS_PROCESS:  # its modules must not give way to copies
         return pickle.loads(parcel.pickled)[1]
-    modules, obj = pickle.loads(parcel.pickled if _imports_alike(parcel) else _by_value(parcel))
+    file = io.BytesIO(parcel.pickled if _imports_alike(parcel) else _by_value(parcel))
+    unpickler = pickle.Unpickler(file)
+    modules, obj, _ = unpickler.load()
     sys.modules.update(modules)
+    vars(sys.modules["__main__"]).update(unpickler.load())
     return obj
 
 
@@ -105,11 +111,10 @@ def _fingerprint_here(names: list[str]) -> str:
     return readable_fingerprint(*map(pkgutil.resolve_name, names))
 
 
-def _pickled(
-    obj: object, named: Collection[str], travels: Callable[[str], bool]
-) -> tuple[bytes, set[str]]:
+def _pickled(obj: object, reached: Reach, travels: Callable[[str], bool]) -> tuple[bytes, set[str]]:
     """A pickle of some modules and `obj`, and the names in the user's modules that it refers to."""
-    imported = {module.__name__ for module in local_modules() if _top(module.__name__) in named}
+    imported = {m.__name__ for m in local_modules() if _top(m.__name__) in reached.named}
+    readers = [_reader_of(*each) for each in reached.looked_up if each[0] is not os.environ]
     registered = cloudpickle.list_registry_pickle_by_value()
     while True:  # a module that is sent whole may hold functions that import others
         local = {module.__name__: module for module in local_modules()}
@@ -119,7 +124,9 @@ def _pickled(
         try:
             for module in unregistered:
                 cloudpickle.register_pickle_by_value(module)
-            pickler.dump(({name: by_value[name] for name in imported & by_value.keys()}, obj))
+            modules = {name: by_value[name] for name in imported & by_value.keys()}
+            pickler.dump((modules, obj, readers))
+            pickler.dump(_of_script(reached, pickler.referred))
         finally:
             for module in unregistered:
                 cloudpickle.unregister_pickle_by_value(module)
@@ -127,6 +134,31 @@ def _pickled(
             referred = pickler.referred | imported
             return file.getvalue(), set(filter(_is_editable, referred))
         imported |= pickler.imported
+
+
+def _reader_of(namespace: Any, names: list[str]) -> Any:
+    """A function takes along only the globals that it names, so this one names the others."""
+    return eval(f"lambda: [{', '.join(filter(str.isidentifier, names))}]", namespace)
+
+
+def _of_script(reached: Reach, referred: Collection[str]) -> dict[str, Any]:
+    """What a worker's ``__main__`` must hold, for code and pickles that look there by name."""
+    script = vars(sys.modules["__main__"])
+    used = {*referred, *reached.members}
+    names = [name for name in script if f"__main__:{name}" in used]
+    names += [name for space, found in reached.looked_up if space is script for name in found]
+    return {name: script[name] for name in names}
+
+
+def send_code_to_pools() -> None:
+    """Let a fit's own process pool take the user's functions, which no import could find there."""
+
+    def by_value(pickler: object, obj: Any) -> Any:
+        if isinstance(obj, FunctionType | type) and is_local(obj.__module__):
+            return unpack, (pack(obj),)
+        return NotImplemented
+
+    ForkingPickler.reducer_override = by_value  # type: ignore[method-assign]
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]

@@ -72,6 +72,23 @@ def test_a_worker_has_none_of_the_drivers_state(monkeypatch):
     assert not run(toys.normal, backend, 2, workers=1).fits["inherited"].any()
 
 
+def test_a_file_in_the_working_folder_hides_no_module_from_a_worker(tmp_path, monkeypatch):
+    (tmp_path / "random.py").write_text("raise SystemExit")
+    monkeypatch.chdir(tmp_path)
+    assert set(run(toys.normal, toys.exact, 2, workers=1).fits["status"]) == {"ok"}
+
+
+def test_new_workers_loop_over_a_set_in_the_same_order(monkeypatch):
+    def backend(data, rng):
+        return {"mu": [float("".join(set("123456789")))]}
+
+    means = set()
+    for mark in "ab":
+        monkeypatch.setenv("A_NEW_VARIABLE", mark)
+        means.update(run(toys.normal, backend, 1, workers=1).stats["mean"])
+    assert len(means) == 1
+
+
 def test_precompile_runs_once_in_the_driver_before_any_setup(tmp_path):
     class Cached(sbcray.Backend):
         def precompile(self):

@@ -1,5 +1,6 @@
 """A signal stops the run, whatever the code that it lands in makes of it."""
 
+import os
 import signal
 import sys
 
@@ -46,6 +47,17 @@ def test_a_fit_that_catches_the_interrupt_is_not_stored(tmp_path, sent, ending, 
         run(toys.normal, sampler, 5, store=tmp_path)
     assert caught.value.args == ending.args
     assert sbcray.load(tmp_path).fits["sim"].tolist() == [0]
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="only a fork inherits a handler")
+def test_a_process_that_a_fit_forks_can_be_terminated():
+    def sampler(data, rng):
+        if not (child := os.fork()):
+            os._exit(signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL)
+        assert os.waitpid(child, 0)[1] == 0
+        return toys.exact(data, rng)
+
+    assert run(toys.normal, sampler, 1).fits["status"].tolist() == ["ok"]
 
 
 def test_a_program_that_handles_sigterm_itself_goes_on():

@@ -240,6 +240,51 @@ def test_each_worker_is_set_up_by_itself_and_silent(scripts):
     assert all(pid == set_up_in != driver for pid, set_up_in in pids)
 
 
+def test_workers_see_what_a_script_looks_up_by_name(scripts):
+    output = scripts.run("""
+        import pickle, sys, sbcray, __main__
+        from benchmarks.toys import normal
+
+        A, B, C = 1, 20, 300
+
+        class Net:
+            weight = 4000
+
+        def fit(data, rng):
+            net: Net = pickle.loads(SAVED)
+            assert isinstance(net, Net)
+            total = globals().get("A", 0) + getattr(__main__, "B", 0) + __main__.C + net.weight
+            return {"mu": [total + int(sys.argv[-1])]}
+
+        SAVED = pickle.dumps(Net())
+        for argument in ("50000", "60000"):
+            sys.argv.append(argument)
+            print(*sbcray.Study(normal, fit).run(1).stats["mean"])
+    """)
+    assert output.split() == ["54321.0", "64321.0"]
+
+
+@pytest.mark.parametrize("method", ["fork", pytest.param("spawn", marks=pytest.mark.slow)])
+def test_a_fit_may_send_the_users_functions_to_a_pool_of_its_own(scripts, method):
+    scripts.write("chains.py", "SHIFT = 1\ndef shifted(x): return x + SHIFT")
+    output = scripts.run(f"""
+        import multiprocessing, sbcray, chains
+        from chains import shifted
+        from benchmarks.toys import normal
+
+        def doubled(x):
+            return 2 * x
+
+        def fit(data, rng):
+            with multiprocessing.get_context("{method}").Pool(1) as pool:
+                return {{"mu": pool.map(doubled, pool.map(shifted, [1]))}}
+
+        chains.SHIFT = 10
+        print(*sbcray.Study(normal, fit).run(1).stats["mean"])
+    """)
+    assert output.split() == ["22.0"]
+
+
 def test_an_error_in_setting_up_stops_the_run_with_its_traceback():
     class Broken(sbcray.Backend):
         fit = toys.exact

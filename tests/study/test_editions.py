@@ -77,6 +77,19 @@ def test_a_backend_that_now_fails_keeps_its_fits_and_says_so(weights, tmp_path, 
     assert "now fails on it" in caplog.text
 
 
+def test_fits_that_return_to_a_store_are_checked_too(weights, tmp_path):
+    def study(n):
+        return run(toys.normal, network(weights), n, store=tmp_path / "store")
+
+    before = study(20)
+    (tmp_path / "store/draws").rename(tmp_path / "away")
+    weights.write_text("1")
+    study(5)
+    for file in (tmp_path / "away").iterdir():
+        file.rename(tmp_path / "store/draws" / file.name)
+    np.testing.assert_allclose(study(20).stats["mean"], before.stats["mean"] + 1)
+
+
 def test_a_random_stream_that_setup_seeds_is_no_change(tmp_path, caplog):
     class Seeded(sbcray.Backend):
         def setup(self):
