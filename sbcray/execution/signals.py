@@ -63,11 +63,20 @@ def _terminate(on_ctrl_c_at_start: object, number: int, frame: FrameType | None)
     on_ctrl_c(signal.SIGINT, frame)
 
 
-def _restore_in_fork() -> None:
-    """A fit's own process pool ends its processes with SIGTERM."""
+def _around_fork(how: int, in_child: bool = False) -> None:
+    """A fit's own process pool ends its processes with SIGTERM, perhaps as soon as they exist.
+
+    So the signal waits until the new process has the usual handler back.
+    """
     if getattr(signal.getsignal(signal.SIGTERM), "func", None) is _terminate:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        if in_child:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.pthread_sigmask(how, [signal.SIGTERM])
 
 
 if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_restore_in_fork)
+    os.register_at_fork(
+        before=partial(_around_fork, signal.SIG_BLOCK),
+        after_in_parent=partial(_around_fork, signal.SIG_UNBLOCK),
+        after_in_child=partial(_around_fork, signal.SIG_UNBLOCK, in_child=True),
+    )

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import time
 
 import pytest
 
@@ -53,11 +54,15 @@ def test_a_fit_that_catches_the_interrupt_is_not_stored(tmp_path, sent, ending, 
 def test_a_process_that_a_fit_forks_can_be_terminated():
     def sampler(data, rng):
         if not (child := os.fork()):
-            os._exit(signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL)
-        assert os.waitpid(child, 0)[1] == 0
+            try:
+                time.sleep(5)
+            finally:
+                os._exit(0)
+        os.kill(child, signal.SIGTERM)
+        assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == -signal.SIGTERM
         return toys.exact(data, rng)
 
-    assert run(toys.normal, sampler, 1).fits["status"].tolist() == ["ok"]
+    assert run(toys.normal, sampler, 20).fits["status"].tolist() == ["ok"] * 20
 
 
 def test_a_program_that_handles_sigterm_itself_goes_on():
