@@ -15,6 +15,7 @@ class _Resting(NamedTuple):
 
 
 _kept: list[_Resting] = []
+_inherited: list[_Resting] = []
 
 
 def keep(handle: Handle, session: str, outfit: Outfit) -> None:
@@ -45,5 +46,11 @@ def _suited(session: str, outfit: Outfit) -> list[_Resting]:
     return [one for one in _kept if one.session == session and one.outfit.serves(outfit)]
 
 
+def _leave_to_parent() -> None:
+    """They are still held, since dropping an actor's handle writes to the parent's connection."""
+    _inherited.extend(_kept)
+    _kept.clear()
+
+
 if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_kept.clear)  # they are the parent's
+    os.register_at_fork(after_in_child=_leave_to_parent)

@@ -41,7 +41,7 @@ OTHER_JOB = """
 
     def workers():
         actors = ray._private.state.actors().values()
-        states = [one["State"] for one in actors if one["ActorClassName"] == "Worker"]
+        states = [one["State"] for one in actors if one["ActorClassName"] == "RayWorker"]
         return [state for state in states if state != "DEAD"]
 
     class Seeing(sbcray.Backend):

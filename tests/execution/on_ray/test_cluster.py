@@ -124,7 +124,7 @@ def test_a_cluster_with_no_shared_disk_loses_a_node_gains_one_and_changes_no_num
     assert seen["borrowed_ray_lives"]
     assert "(198.51.100." in seen["no_package"]
     assert "has private version none" in seen["no_package"]
-    assert "has private version none, but this machine has 1.0" in seen["other_version"]
+    assert "has private version none, but this process has 1.0" in seen["other_version"]
     assert f"MEANS {seen['first_means']}" in seen["job"]
 
 
@@ -134,7 +134,7 @@ def test_demand_beyond_the_cluster_is_shown_to_the_autoscaler_and_then_withdrawn
         """
         import logging, os, signal, threading, time, ray, sbcray
         from benchmarks.toys import exact, normal
-        from sbcray.execution.on_ray import pool
+        from sbcray.execution import pool
 
         def slow(data, rng):
             time.sleep(0.5)
