@@ -1,5 +1,7 @@
 """One job as its workers get it: what each reserves, and what each loads."""
 
+from functools import cached_property
+
 from sbcray.execution.backlog import Backlog
 from sbcray.execution.worker import Outfit
 from sbcray.jobs.job import Job
@@ -16,8 +18,12 @@ class Assignment:
         sizes = {"CPU": backend.cpus, "GPU": backend.gpus}
         self.needs = {kind: size for kind, size in sizes.items() if size}
         self.payload = pack(job, reached)
-        libraries = {*job.generator.libraries, *backend.libraries, *reached.libraries}
-        self.outfit = Outfit.of(backend.cpus, backend.gpus, libraries)
+        self._libraries = {*job.generator.libraries, *backend.libraries, *reached.libraries}
+
+    @cached_property
+    def outfit(self) -> Outfit:
+        """Not made sooner, since starting Ray changes the surroundings."""
+        return Outfit.of(self.job.backend.cpus, self.job.backend.gpus, self._libraries)
 
     @property
     def needs_in_words(self) -> str:

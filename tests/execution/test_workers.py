@@ -25,6 +25,9 @@ from tests.conftest import ON_RAY, gone, run, wait_until
 pytestmark = pytest.mark.usefixtures("engine")
 
 
+KILL = getattr(signal, "SIGKILL", None)  # Windows has none, and runs only some of these
+
+
 def stored_fits(store):
     return len(sbcray.load(store).fits) if (store / "manifest.json").exists() else 0
 
@@ -50,7 +53,7 @@ SLOW = """
     [
         (signal.SIGINT, 2),
         pytest.param(signal.SIGTERM, 2, marks=pytest.mark.slow),
-        (signal.SIGKILL, 2),
+        (KILL, 2),
         pytest.param(signal.SIGTERM, 0, marks=pytest.mark.slow),
         pytest.param(None, 2, marks=pytest.mark.slow),
     ],
@@ -76,7 +79,7 @@ def test_however_a_run_ends_it_keeps_its_fits_and_leaves_no_process(scripts, eng
         for m in re.finditer(r"/tmp/sbcray-\w+", " ".join(child.cmdline()))
     }
     # After kill -9, Ray's two idle agents spend a minute trying to report it, and then exit.
-    agents = {child for child in children if sent == signal.SIGKILL and "Agent" in child.name()}
+    agents = {child for child in children if sent == KILL and "Agent" in child.name()}
     if sent:  # a terminal sends Ctrl-C to the whole group
         (os.killpg if sent == signal.SIGINT else os.kill)(driver.pid, sent)
     errors = driver.communicate(timeout=60)[1]
@@ -94,7 +97,7 @@ def test_however_a_run_ends_it_keeps_its_fits_and_leaves_no_process(scripts, eng
     assert ("the same call resumes" in errors) == (sent in (signal.SIGINT, signal.SIGTERM))
     assert folders or not workers
     for folder in folders:
-        assert os.path.exists(folder) == (sent == signal.SIGKILL and engine == "ray")
+        assert os.path.exists(folder) == (sent == KILL and engine == "ray")
         shutil.rmtree(folder, ignore_errors=True)
 
 
@@ -129,7 +132,7 @@ def exit_with_a_living_pool():
     [
         lambda: ctypes.string_at(0),
         exit_with_a_living_pool,
-        pytest.param(lambda: os.kill(os.getpid(), signal.SIGKILL), marks=pytest.mark.slow),
+        pytest.param(lambda: os.kill(os.getpid(), KILL), marks=pytest.mark.slow),
     ],
     ids=["segfault", "exit", "killed-for-memory"],
 )
