@@ -58,6 +58,8 @@ def test_a_right_model_runs_to_the_end():
     assert (len(results.fits), results.verdict.status) == (200, "pass")
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_the_stopping_point_is_the_same_for_any_workers_and_on_a_full_store(tmp_path):
     backend = toys.distorted(shift=0.4)
     expected = run(toys.normal, backend, 2000, options=EARLY)

@@ -69,6 +69,7 @@ def test_the_p_value_is_corrected_for_tests_quantities_and_backends():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("generator", "backend", "n"),
     [
@@ -85,6 +86,8 @@ def test_right_posteriors_pass(generator, backend, n):
     assert run(generator, backend, n, keep_draws=False).verdict.status == "pass"
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 @pytest.mark.parametrize(
     ("fault", "n", "words"),
     [

@@ -86,6 +86,8 @@ def test_a_stan_model_is_checked_with_no_python(sbc):
     assert sbcray.load("s").stats["variable"].tolist() == ["beta[0]"]
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_check_leads_with_the_line(sbc):
     words = [STAN / "logistic_two_priors.stan", "--simulator", STAN / "logistic_simulator.stan"]
     words += ["--data", STAN / "logistic_sizes.json", "--observed", "X,y", "--seed", "1"]
@@ -181,6 +183,8 @@ def test_export_keeps_formulas_as_text_and_numbers_as_numbers(sbc):
     assert "csv, parquet" in sbc("export", "s", "-o", "s.xlsx").stderr
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_the_reading_commands_work_during_a_run_and_start_no_ray(sbc, scripts):
     run(toys.bivariate, toys.right_marginals, 30, store="s")
 
@@ -216,6 +220,8 @@ def plotted(tmp_path_factory):
     return store
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 @pytest.mark.parametrize("kind", sbcray.plot.__all__)
 def test_every_kind_of_plot_is_saved(sbc, scripts, plotted, kind):
     options = ["--backend", "a"] if kind == "pairs" else []

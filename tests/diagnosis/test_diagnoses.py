@@ -32,6 +32,8 @@ def diagnosed(backend, generator=generator):
     return results.verdict.diagnosed
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 @pytest.mark.parametrize(
     ("old", "new", "part", "line", "words"),
     [

@@ -51,6 +51,8 @@ def test_two_bugs_with_patterns_of_their_own_get_two():
     assert results.verdict.diagnoses["variables"].tolist() == [["mu[0]"], ["mu[2]"]]
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 @pytest.mark.parametrize(
     "backend",
     [

@@ -57,6 +57,8 @@ def test_one_bad_simulation_does_not_fail_its_block():
     assert "too large" in str(results)
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_a_function_that_always_fails_stops_the_run():
     with pytest.raises(SBCError, match="ZeroDivisionError"):
         run(toys.normal, batched(lambda data, rng: 1 / 0), 300)

@@ -51,6 +51,8 @@ def awkward():
     return run(generator, {"_" + AWKWARD: backend, "other": backend}, 10)
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 @pytest.mark.parametrize("draw", PANELLED)
 def test_the_worst_come_first_marked_and_the_rest_are_counted(draw, many):
     settings, open_figures = dict(matplotlib.rcParams), pyplot.get_fignums()
@@ -130,6 +132,8 @@ def words(figure):
     return {text.get_text() for text in found if any(map(str.isalpha, text.get_text()))}
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 @pytest.mark.parametrize("name", plot.__all__)
 def test_every_word_of_a_plot_can_be_set_or_left_out(name):
     def generator(rng):

@@ -95,6 +95,7 @@ def slow_together(data, rng):
     return sbcray.Fit({"z": noise})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("generator", "backend", "n"),
     [

@@ -79,6 +79,8 @@ def test_a_constant_with_another_truth_fails(truth):
     assert set(findings["variable"]) == {"c"}
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 @pytest.mark.parametrize(
     ("centre", "sd", "dtype"),
     [(1, 1e-12, float), (0, 1e-20, float), (1000, 2e-3, np.float32), (0, 1e-15, np.float32)],
@@ -126,6 +128,8 @@ def test_values_tie_at_the_coarser_precision(truth, draws):
         assert abs(ranks.mean() - 49.5) < 4 * 28.9 / 2000**0.5
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_a_correlation_matrix_with_an_exact_diagonal_passes():
     program = """
         parameters { cholesky_factor_corr[2] L; }

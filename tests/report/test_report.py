@@ -43,6 +43,8 @@ class Hostile(sbcray.Backend):
         return {"program": f"// {HOSTILE}\nmodel {{}}"}
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_labels_errors_and_source_stay_text_on_a_phone(browser, tmp_path):
     results = run(
         lambda rng: ({HOSTILE: rng.normal()}, {}), {HOSTILE: Hostile(), "b": Hostile()}, 40

@@ -48,6 +48,7 @@ def test_a_right_model_that_is_hard_to_screen_passes(model):
     assert screen(*model(), 1500, alpha=ALPHA).verdict.status == "pass"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     [
@@ -83,6 +84,8 @@ def test_a_lost_correlation_is_found():
     assert "coordinates" in set(findings["test"])
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_a_generator_that_discards_data_is_inconclusive_and_check_stops_there():
     results = check(*hard_to_screen.discards_by_itself())
     assert results.verdict.status == "inconclusive"
@@ -129,6 +132,8 @@ def test_an_edit_is_never_answered_from_the_store_and_diagnoses_are_kept(tmp_pat
     assert results.verdict.diagnoses["line"].tolist() == [4]
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_a_small_check_needs_no_ray_and_no_compile(scripts):
     output = scripts.run(f"""
         import sys, sbcray
@@ -161,6 +166,8 @@ def test_a_backend_with_no_density_goes_straight_to_the_fits_with_the_whole_alph
     assert checked.verdict.diagnoses[["variables", "part"]].values.tolist() == [[["mu"], None]]
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_check_splits_alpha_between_its_stages():
     checked = check(normal, Stan(NORMAL), 40, alpha=0.2)
     alone = Study(normal, Stan(NORMAL), seed=1).run(40, workers=0, stop_early=True, alpha=0.1)
@@ -197,6 +204,8 @@ class OwnDensity(sbcray.Backend):
         return density(truth["mu"], truth["sigma"]), fit.sample_stats["lp"]
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 @pytest.mark.parametrize(
     ("backend", "status"),
     [(OwnDensity(1), "pass"), (OwnDensity(0.3), "fail"), (OwnDensity(1, True), "inconclusive")],

@@ -80,6 +80,7 @@ def read_all(store, expected):
         return str(error)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("blocks", [2, pytest.param(12, marks=pytest.mark.slow)])
 def test_any_block_of_any_file_leaves_the_results_unchanged_or_is_named(whole, store, blocks):
     files = contents(store)

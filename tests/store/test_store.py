@@ -47,6 +47,8 @@ def as_format_1(store):
     return manifest
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 @given(
     data=st.dictionaries(names, hnp.arrays(anything, shapes | st.just((3, 100))), max_size=4),
     name=names,
@@ -210,6 +212,8 @@ def test_results_notice_a_store_that_was_replaced(tmp_path):
         old.fit(0)
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_a_full_disk_stops_the_run_and_a_read_only_store_opens_and_a_moved_one_resumes(scripts):
     (scripts.folder / "disk").mkdir()
     scripts.write(

@@ -86,6 +86,8 @@ def spread_out(y):
     return np.abs(y).max() > 1.8
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 @pytest.mark.parametrize("keep", [None, spread_out], ids=["unequal priors", "rejection"])
 def test_three_exact_models_pass_with_power_to_spare(keep):
     choice = ModelChoice(GENERATORS, PRIOR)

@@ -325,6 +325,8 @@ def test_the_evidence_is_exact_within_its_error(case):
     assert (rest is None) == (case in CLOSED)
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 @pytest.mark.parametrize(
     "prior",
     [

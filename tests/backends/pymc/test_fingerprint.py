@@ -108,6 +108,8 @@ def build(case, k):
     return model
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 @pytest.mark.parametrize("case", MEANS)
 @pytest.mark.filterwarnings("ignore")
 def test_a_value_inside_an_op_counts_and_having_run_the_model_does_not(case):

@@ -126,6 +126,8 @@ def some_slow(cases, quick):
     return [pytest.param(c, marks=() if c in quick else pytest.mark.slow) for c in cases]
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 @pytest.mark.parametrize("case", some_slow(READABLE, QUICK))
 def test_a_program_passes_the_screen_against_itself(case):
     results = screened(READABLE[case])

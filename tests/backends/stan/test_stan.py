@@ -131,6 +131,7 @@ def test_the_two_backends_agree_on_the_density_and_the_columns():
     assert (draws["twice"] == 2 * draws["mu"]).all(), "the CSV lost digits"
 
 
+@pytest.mark.slow
 @both_cmdstan_slow
 def test_a_right_program_passes_with_data_of_many_sizes(backend):
     results = run(generator, backend(PROGRAM), 200)
@@ -446,6 +447,8 @@ def test_editing_an_included_file_is_never_answered_from_the_store(backend, tmp_
     assert sorted(os.listdir(tmp_path)) == ["m.stan", "prior.stan", "store"]
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 @pytest.mark.parametrize("backend", ["Stan", "CmdStan"])
 def test_a_syntax_error_names_the_file_and_line_before_ray_starts(backend, scripts):
     scripts.write("m.stan", "#include first.stan\nmodel {\n  mu ~ normal(0, 1)\n}")
@@ -503,6 +506,7 @@ def test_a_compile_that_was_begun_ahead_ends_with_the_run(monkeypatch, tmp_path)
     wait_until(lambda: gone([make]), 20)
 
 
+@pytest.mark.slow
 @both_cmdstan_slow
 def test_the_doubled_prior_fails_and_the_fixed_model_passes(backend):
     wrong = run(simulators.logistic, backend(STAN / "logistic_two_priors.stan"), 100, workers=2)
