@@ -96,6 +96,7 @@ def slow_together(data, rng):
 
 
 @pytest.mark.slow
+@pytest.mark.ci
 @pytest.mark.parametrize(
     ("generator", "backend", "n"),
     [
@@ -107,8 +108,6 @@ def slow_together(data, rng):
     ],
     ids=["pair", "array", "ties", "functions of each other", "slow mean"],
 )
-@pytest.mark.slow
-@pytest.mark.ci
 def test_right_fits_have_uniform_joint_ranks(generator, backend, n):
     results = run(generator, backend, n, keep_draws=False)
     [table] = results.view.tables.values()
