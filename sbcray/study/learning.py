@@ -32,7 +32,7 @@ class Teacher:
 
 
 def outcome_counts(
-    generator: Generator, seed: int, names: list[str], n: int = _MOST_COUNTED
+    generator: Generator, seed: int, names: list[str], n: int
 ) -> dict[str, list[int]]:
     """How often each of these discrete scalars is 0, 1, ... in new simulations, for `n` fits."""
     if not (names and _has_more(generator)):
